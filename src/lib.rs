@@ -1,0 +1,9 @@
+//! Sandur is an Apache Iceberg REST catalog in which a table's format stops mattering.
+//!
+//! The product is the `sandur` binary and its HTTP API; `docs/architecture.md` describes the modules.
+
+mod delta;
+mod error;
+mod iceberg;
+mod storage;
+mod translate;

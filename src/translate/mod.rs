@@ -1,0 +1,27 @@
+//! One format's snapshot in, the other's metadata plus notes out. Pure: no network, database or clock.
+
+pub mod to_iceberg;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Something that a translation left out, or that a reader is known to get wrong.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct Note {
+    /// Stable, kebab-case name of this kind of note.
+    pub code: String,
+    /// The column that it concerns, if it concerns one.
+    pub column: Option<String>,
+    /// What it means for readers, and what to do about it.
+    pub details: String,
+}
+
+impl Note {
+    pub fn table(code: &str, details: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), column: None, details: details.into() }
+    }
+
+    pub fn column(code: &str, column: impl Into<String>, details: impl Into<String>) -> Self {
+        Self { column: Some(column.into()), ..Self::table(code, details) }
+    }
+}

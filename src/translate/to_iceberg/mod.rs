@@ -1,0 +1,1 @@
+//! A Delta snapshot in, Iceberg metadata and notes out.
