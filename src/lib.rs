@@ -2,8 +2,10 @@
 //!
 //! The product is the `sandur` binary and its HTTP API; `docs/architecture.md` describes the modules.
 
+mod clock;
 mod delta;
 mod error;
 mod iceberg;
+mod secret;
 mod storage;
 mod translate;
