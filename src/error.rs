@@ -29,6 +29,8 @@ pub enum ErrorKind {
     NotFound,
     AlreadyExists,
     NamespaceNotEmpty,
+    /// Something that can't be removed or taken while something else uses it.
+    InUse,
     /// A commit that certainly didn't happen, and that may succeed against fresh metadata.
     CommitFailed,
     /// A commit that may or may not have happened.
@@ -89,7 +91,7 @@ impl Error {
     }
 
     /// Marks an error that stands in for a missing grant, so that it is audited as a denial.
-    pub fn as_denial(self) -> Self {
+    pub fn into_denial(self) -> Self {
         Self { denied: true, ..self }
     }
 

@@ -2,10 +2,14 @@
 //!
 //! The product is the `sandur` binary and its HTTP API; `docs/architecture.md` describes the modules.
 
+mod access;
 mod clock;
 mod delta;
 mod error;
 mod iceberg;
+mod jobs;
+mod names;
 mod secret;
+mod state;
 mod storage;
 mod translate;

@@ -1,0 +1,136 @@
+-- Runs unchanged on Postgres and SQLite. `sorted_text` compares bytewise on both.
+-- Ids are UUIDs, times are milliseconds since 1970, and flags are 0 or 1.
+
+CREATE TABLE settings (
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+);
+
+CREATE TABLE clients (
+    id TEXT PRIMARY KEY,
+    name sorted_text NOT NULL UNIQUE,
+    secret_hash TEXT NOT NULL
+);
+
+CREATE TABLE connections (
+    id TEXT PRIMARY KEY,
+    name sorted_text NOT NULL UNIQUE,
+    sealed_settings TEXT NOT NULL
+);
+
+CREATE TABLE warehouses (
+    id TEXT PRIMARY KEY,
+    name sorted_text NOT NULL UNIQUE,
+    location TEXT NOT NULL,
+    connection_id TEXT NOT NULL REFERENCES connections (id)
+);
+
+CREATE TABLE namespaces (
+    id TEXT PRIMARY KEY,
+    warehouse_id TEXT NOT NULL REFERENCES warehouses (id),
+    parent_id TEXT REFERENCES namespaces (id),
+    -- The parent's id, or the warehouse's at the top level.
+    container_id TEXT NOT NULL,
+    -- The levels, joined by U+001F.
+    path sorted_text NOT NULL,
+    -- JSON: the ids from the warehouse down to this namespace.
+    lineage TEXT NOT NULL,
+    properties TEXT NOT NULL,
+    -- JSON: the folder of tables that this namespace follows.
+    link TEXT,
+    UNIQUE (warehouse_id, path)
+);
+CREATE INDEX namespaces_by_container ON namespaces (container_id, path);
+CREATE INDEX namespaces_by_parent ON namespaces (parent_id);
+
+-- Tables and views, which share one name space.
+CREATE TABLE entries (
+    id TEXT PRIMARY KEY,
+    namespace_id TEXT REFERENCES namespaces (id),
+    name sorted_text NOT NULL,
+    kind TEXT NOT NULL,
+    -- 'staged' (not committed yet), 'live' or 'purging' (dropped, and in no namespace).
+    state TEXT NOT NULL,
+    folder sorted_text NOT NULL,
+    -- JSON: every folder that its files may lie in, each with its connection; `folder` first.
+    areas TEXT NOT NULL,
+    metadata_location TEXT,
+    metadata_hash TEXT,
+    -- JSON: how a linked table is read. NULL for one whose folders we own.
+    shortcut TEXT,
+    revision BIGINT NOT NULL,
+    created_by TEXT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+CREATE UNIQUE INDEX entries_by_name ON entries (namespace_id, name) WHERE state = 'live';
+CREATE INDEX entries_by_namespace ON entries (namespace_id, state);
+CREATE INDEX entries_staged ON entries (created_at) WHERE state = 'staged';
+CREATE INDEX entries_linked ON entries (folder) WHERE shortcut IS NOT NULL;
+
+-- Owned folders, and a row for each folder above one. Only an unowned folder can be a parent and a
+-- path appears once, so these constraints make overlapping owners impossible.
+CREATE TABLE folders (
+    path sorted_text PRIMARY KEY,
+    owner_id TEXT REFERENCES entries (id) ON DELETE CASCADE,
+    owned BIGINT NOT NULL,
+    parent sorted_text,
+    parent_owned BIGINT NOT NULL DEFAULT 0 CHECK (parent_owned = 0),
+    CHECK ((owned = 0) = (owner_id IS NULL)),
+    UNIQUE (path, owned),
+    FOREIGN KEY (parent, parent_owned) REFERENCES folders (path, owned)
+);
+CREATE INDEX folders_by_owner ON folders (owner_id);
+CREATE INDEX folders_by_parent ON folders (parent, parent_owned);
+
+-- A table's view in the other format.
+CREATE TABLE conversions (
+    entry_id TEXT PRIMARY KEY REFERENCES entries (id) ON DELETE CASCADE,
+    revision BIGINT NOT NULL,
+    -- JSON: where its generated files are, with the connection.
+    output TEXT,
+    record TEXT NOT NULL
+);
+
+-- Files and folders that we generated and that nothing needs any more.
+CREATE TABLE garbage (
+    id TEXT PRIMARY KEY,
+    connection_id TEXT NOT NULL REFERENCES connections (id) ON DELETE CASCADE,
+    -- JSON.
+    contents TEXT NOT NULL,
+    delete_after BIGINT NOT NULL
+);
+CREATE INDEX garbage_by_time ON garbage (delete_after);
+
+CREATE TABLE jobs (
+    id TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    arguments TEXT NOT NULL,
+    -- At most one unfinished job has a given subject.
+    subject TEXT,
+    created_by TEXT NOT NULL,
+    status TEXT NOT NULL,
+    cancel_requested BIGINT NOT NULL DEFAULT 0,
+    done BIGINT NOT NULL DEFAULT 0,
+    total BIGINT,
+    outcome TEXT,
+    -- Counts leases, so that a replica whose lease ran out can't write.
+    attempt BIGINT NOT NULL DEFAULT 0,
+    -- When a queued job may start, or a running one may be taken over.
+    available_at BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    finished_at BIGINT
+);
+CREATE UNIQUE INDEX jobs_by_subject ON jobs (subject) WHERE finished_at IS NULL;
+CREATE INDEX jobs_unfinished ON jobs (available_at) WHERE finished_at IS NULL;
+CREATE INDEX jobs_by_finish ON jobs (finished_at);
+
+-- What came of each request that carried an Idempotency-Key.
+CREATE TABLE receipts (
+    caller TEXT NOT NULL,
+    idempotency_key TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    sealed_outcome TEXT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    PRIMARY KEY (caller, idempotency_key)
+);
+CREATE INDEX receipts_by_time ON receipts (expires_at);

@@ -1,0 +1,183 @@
+//! Leases jobs and runs them, keeping each lease alive while its job works.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{Jobs, POLL_INTERVAL, Work};
+use crate::clock::{SECOND_MS, now_ms};
+use crate::error::{Error, Result};
+use crate::state::{Id, Job, JobStatus};
+
+const CONCURRENT_JOBS: usize = 4;
+const LEASE_MS: i64 = 20 * SECOND_MS;
+const HEARTBEAT: Duration = Duration::from_millis(500);
+/// Counts crashes, restarts and passing failures alike, so that no job can take the server down for ever.
+pub(super) const MAX_ATTEMPTS: i64 = 5;
+
+type Handler = Box<dyn Fn(Value, Progress) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
+
+/// How a running job tells how far it is, and learns that it should stop.
+#[derive(Clone)]
+pub struct Progress(Arc<Counters>);
+
+struct Counters {
+    job: Id,
+    done: AtomicI64,
+    /// Negative while unknown.
+    total: AtomicI64,
+    cancelled: AtomicBool,
+}
+
+impl Progress {
+    pub fn job(&self) -> Id {
+        self.0.job
+    }
+
+    /// Fails once the job has been cancelled; pass that error on, after tidying up.
+    pub fn report(&self, done: u64, total: Option<u64>) -> Result<()> {
+        self.0.done.store(done.try_into().unwrap_or(i64::MAX), Ordering::Relaxed);
+        self.0.total.store(total.and_then(|total| total.try_into().ok()).unwrap_or(-1), Ordering::Relaxed);
+        if self.is_cancelled() { Err(Error::invalid("The job was cancelled")) } else { Ok(()) }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.0.cancelled.load(Ordering::Relaxed)
+    }
+
+    fn counts(&self) -> (i64, Option<i64>) {
+        (
+            self.0.done.load(Ordering::Relaxed),
+            Some(self.0.total.load(Ordering::Relaxed)).filter(|&total| total >= 0),
+        )
+    }
+}
+
+pub struct Runner {
+    jobs: Jobs,
+    handlers: HashMap<&'static str, Handler>,
+}
+
+impl Runner {
+    pub fn new(jobs: Jobs) -> Self {
+        Self { jobs, handlers: HashMap::new() }
+    }
+
+    /// Says how jobs of kind `W` are done. What the handler returns is the job's `result`.
+    pub fn handle<W, C, F, T>(&mut self, context: &C, handler: fn(C, W, Progress) -> F)
+    where
+        W: Work,
+        C: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+        T: Serialize + 'static,
+    {
+        let context = context.clone();
+        let erased = move |arguments, progress| {
+            let context = context.clone();
+            let run = async move {
+                let work = serde_json::from_value(arguments).map_err(Error::internal)?;
+                serde_json::to_value(handler(context, work, progress).await?).map_err(Error::internal)
+            };
+            run.boxed()
+        };
+        self.handlers.insert(W::KIND, Box::new(erased));
+    }
+
+    /// Works until `stop`, then hands unfinished jobs back to the queue.
+    pub async fn run(self, stop: CancellationToken) {
+        let this = Arc::new(self);
+        let mut running = JoinSet::new();
+        while !stop.is_cancelled() {
+            if running.len() < CONCURRENT_JOBS {
+                let now = now_ms();
+                match this.jobs.db.lease_job(now, now + LEASE_MS).await {
+                    Ok(Some(job)) => {
+                        running.spawn(this.clone().run_job(job, stop.clone()));
+                        continue;
+                    }
+                    Ok(None) => {}
+                    Err(error) => tracing::warn!(%error, "cannot look for jobs"),
+                }
+            }
+            tokio::select! {
+                () = stop.cancelled() => {}
+                () = this.jobs.queued.notified() => {}
+                () = tokio::time::sleep(POLL_INTERVAL) => {}
+                Some(_) = running.join_next() => {}
+            }
+        }
+        while running.join_next().await.is_some() {}
+    }
+
+    async fn run_job(self: Arc<Self>, job: Job, stop: CancellationToken) {
+        let db = &self.jobs.db;
+        let progress = Progress(Arc::new(Counters {
+            job: job.id,
+            done: AtomicI64::new(0),
+            total: AtomicI64::new(-1),
+            cancelled: AtomicBool::new(job.cancel_requested),
+        }));
+        let outcome = tokio::select! {
+            outcome = self.work(&job, progress.clone()) => Some(outcome),
+            () = self.keep_lease(&job, &progress) => return,
+            () = stop.cancelled() => None,
+        };
+        let counts = progress.counts();
+        let recorded = match &outcome {
+            None => db.requeue_job(&job, now_ms()).await,
+            Some(Ok(_)) => db.finish_job(&job, counts, JobStatus::Succeeded, outcome.as_ref()).await,
+            Some(Err(_)) if progress.is_cancelled() => {
+                db.finish_job(&job, counts, JobStatus::Cancelled, None).await
+            }
+            Some(Err(error)) => {
+                tracing::warn!(job = %job.id, kind = job.kind, attempt = job.attempt, %error, "job failed");
+                if error.is_transient() && job.attempt < MAX_ATTEMPTS {
+                    db.requeue_job(&job, now_ms() + job.attempt * job.attempt * SECOND_MS).await
+                } else {
+                    db.finish_job(&job, counts, JobStatus::Failed, outcome.as_ref()).await
+                }
+            }
+        };
+        if let Err(error) = recorded {
+            tracing::warn!(job = %job.id, %error, "cannot record a job's outcome; it will run again");
+        }
+        self.jobs.finished.notify_waiters();
+    }
+
+    async fn work(&self, job: &Job, progress: Progress) -> Result<Value> {
+        if job.attempt > MAX_ATTEMPTS {
+            return Err(Error::internal(format_args!("The job was interrupted {MAX_ATTEMPTS} times")));
+        }
+        let Some(handler) = self.handlers.get(job.kind.as_str()) else {
+            return Err(Error::unavailable(format!("This version of Sandur can't run `{}` jobs", job.kind)));
+        };
+        let work = AssertUnwindSafe(handler(job.arguments.clone(), progress)).catch_unwind();
+        work.await.unwrap_or_else(|_| Err(Error::internal("The job panicked")))
+    }
+
+    /// Returns when the lease is lost, or may be: from then on another replica may be running the job.
+    async fn keep_lease(&self, job: &Job, progress: &Progress) {
+        let mut held_until = now_ms() + LEASE_MS;
+        while now_ms() < held_until {
+            tokio::time::sleep(HEARTBEAT).await;
+            let until = now_ms() + LEASE_MS;
+            match self.jobs.db.renew_lease(job, progress.counts(), until).await {
+                Ok(Some(cancelled)) => {
+                    held_until = until;
+                    progress.0.cancelled.store(cancelled, Ordering::Relaxed);
+                }
+                Ok(None) => return,
+                Err(error) => tracing::warn!(job = %job.id, %error, "cannot renew a job's lease"),
+            }
+        }
+    }
+}

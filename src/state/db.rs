@@ -1,0 +1,171 @@
+//! Opening the database, migrating it, and transactions.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sqlx::any::AnyPoolOptions;
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, SqlSafeStr, Transaction};
+
+use super::sql::{failed, sql};
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::secret::{Secret, SecretKey};
+
+/// In order. A released migration is never edited.
+const MIGRATIONS: &[(&str, &str)] = &[("catalog", include_str!("../../migrations/0001_catalog.sql"))];
+
+/// The one thing that the two dialects can't say alike. SQLite takes the name for its own `TEXT`.
+const POSTGRES_PRELUDE: &str = "DO $$ BEGIN CREATE DOMAIN sorted_text AS TEXT COLLATE \"C\"; \
+    EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL; END $$";
+const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; \
+    PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
+
+const POSTGRES_CONNECTIONS: u32 = 16;
+const SQLITE_READERS: u32 = 4;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_AFTER_IDLE: Duration = Duration::from_secs(1);
+
+pub enum Database {
+    Sqlite(PathBuf),
+    Postgres(Secret),
+}
+
+#[derive(Clone)]
+pub struct Db {
+    pub(super) readers: AnyPool,
+    /// On SQLite a single connection, so that writers queue here instead of polling its lock.
+    pub(super) writers: AnyPool,
+    pub(super) key: SecretKey,
+    begin: &'static str,
+}
+
+/// Rolls back when dropped. Never hold one across storage I/O, nor write through [`Db`] meanwhile.
+pub struct Tx {
+    transaction: Transaction<'static, Any>,
+    pub(super) key: SecretKey,
+}
+
+impl Db {
+    /// Connects, brings the schema up to date, and checks that `key` is the one its secrets were stored with.
+    pub async fn open(database: &Database, key: SecretKey) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let db = match database {
+            Database::Sqlite(path) => {
+                let path = url::Url::from_file_path(path)
+                    .map_err(|()| Error::invalid(format!("{} is not an absolute path", path.display())))?;
+                let url = format!("sqlite://{}?mode=rwc", path.path());
+                migrate(&url, SQLITE_PRAGMAS).await?;
+                let pool = |size| {
+                    let options = pool_options(size).after_connect(|connection, _| {
+                        Box::pin(async move { connection.execute(SQLITE_PRAGMAS).await.map(drop) })
+                    });
+                    options.connect_lazy(&url).map_err(failed)
+                };
+                Self { readers: pool(SQLITE_READERS)?, writers: pool(1)?, key, begin: "BEGIN IMMEDIATE" }
+            }
+            Database::Postgres(url) => {
+                let url = url.expose();
+                ensure!(
+                    url.starts_with("postgres://") || url.starts_with("postgresql://"),
+                    "The database URL must start with postgres://"
+                );
+                migrate(url, POSTGRES_PRELUDE).await?;
+                let pool = pool_options(POSTGRES_CONNECTIONS).connect_lazy(url).map_err(failed)?;
+                Self { readers: pool.clone(), writers: pool, key, begin: "BEGIN" }
+            }
+        };
+        db.check_key().await?;
+        Ok(db)
+    }
+
+    async fn check_key(&self) -> Result<()> {
+        let ours = hex::encode(self.key.derive("key check", ""));
+        sql("INSERT INTO settings (name, value) VALUES ('key-check', $1) ON CONFLICT DO NOTHING")
+            .bind(ours.as_str())
+            .run(&self.writers)
+            .await?;
+        let stored = sql("SELECT value FROM settings WHERE name = 'key-check'")
+            .optional(&self.readers, |row| row.get::<String>("value"))
+            .await?;
+        ensure!(
+            stored == Some(ours),
+            "The secret key is not the one that this database was first used with. Set SANDUR_SECRET_KEY \
+             to that key; if Sandur made it, it is in the file secret.key in the first data folder"
+        );
+        Ok(())
+    }
+
+    pub fn key(&self) -> &SecretKey {
+        &self.key
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        sql("SELECT 1").run(&self.readers).await.map(drop)
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writers.close().await;
+    }
+
+    pub async fn begin(&self) -> Result<Tx> {
+        let (pool, begin) = (self.writers.clone(), self.begin);
+        // In a task of its own: abandoned halfway, it could leave a pooled connection inside a transaction.
+        let transaction = tokio::spawn(async move { pool.begin_with(begin).await }).await?.map_err(failed)?;
+        Ok(Tx { transaction, key: self.key.clone() })
+    }
+}
+
+impl Tx {
+    pub(super) fn connection(&mut self) -> &mut AnyConnection {
+        &mut self.transaction
+    }
+
+    /// A failure is [`ErrorKind::CommitStateUnknown`]: the answer may be all that was lost.
+    pub async fn commit(self) -> Result<()> {
+        self.transaction.commit().await.map_err(|error| {
+            let message = format!(
+                "The database did not confirm the change, which may or may not have been made: {error}"
+            );
+            Error::new(ErrorKind::CommitStateUnknown, message)
+        })
+    }
+}
+
+fn pool_options(size: u32) -> AnyPoolOptions {
+    AnyPoolOptions::new()
+        .max_connections(size)
+        .acquire_timeout(CONNECT_TIMEOUT)
+        .test_before_acquire(false)
+        .before_acquire(|connection, usage| {
+            Box::pin(async move { Ok(usage.idle_for < PING_AFTER_IDLE || connection.ping().await.is_ok()) })
+        })
+}
+
+async fn migrate(url: &str, prelude: &'static str) -> Result<()> {
+    let unreachable =
+        |cause: String| Error::unavailable(format!("Cannot reach the database{}: {cause}", place(url)));
+    let mut connection = tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url))
+        .await
+        .map_err(|_| unreachable(format!("no answer within {} s", CONNECT_TIMEOUT.as_secs())))?
+        .map_err(|error| unreachable(error.to_string()))?;
+    connection.execute(prelude).await.map_err(failed)?;
+    let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, text), version)| {
+        Migration::new(version, name.into(), MigrationType::Simple, text.into_sql_str(), false)
+    });
+    Migrator::with_migrations(migrations.collect()).run(&mut connection).await.map_err(|error| match error {
+        MigrateError::VersionMissing(version) => Error::invalid(format!(
+            "The database was written by a newer Sandur (schema version {version}; this one knows {}). Upgrade Sandur",
+            MIGRATIONS.len()
+        )),
+        other => Error::unavailable(format!("Cannot migrate the database: {other}")),
+    })?;
+    connection.close().await.map_err(failed)
+}
+
+/// Where a database URL points, without its user, password or options.
+fn place(url: &str) -> String {
+    let Ok(url) = url::Url::parse(url) else { return String::new() };
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    format!(" at {}{port}{}", url.host_str().unwrap_or_default(), url.path())
+}

@@ -1,0 +1,100 @@
+//! Who owns which folder. The schema's constraints keep two owned folders from overlapping.
+
+use super::sql::sql;
+use super::{Db, Id, State, Tx};
+use crate::error::{Error, ErrorKind, Result};
+use crate::storage::Location;
+
+/// An owned folder.
+pub struct Claim {
+    pub folder: Location,
+    pub owner: Id,
+    pub owner_state: State,
+    pub owner_name: String,
+    pub owner_created_by: String,
+}
+
+/// Narrows a `SELECT … WHERE …` to rows whose `$column` is above, at or below a folder, by index alone.
+macro_rules! overlapping {
+    ($select:literal, $column:literal, $folder:expr) => {
+        sql(concat!(
+            "WITH RECURSIVE above (place) AS (SELECT CAST($1 AS TEXT) UNION ALL \
+             SELECT substr(place, 1, length(rtrim(place, replace(place, '/', ''))) - 1) FROM above WHERE place LIKE '%/%') ",
+            "SELECT * FROM (", $select, " AND ", $column, " IN (SELECT place FROM above) UNION ALL ",
+            $select, " AND ", $column, " > $2 AND ", $column, " < $3) AS found LIMIT 100"
+        ))
+        .bind($folder.as_str())
+        .bind(format!("{}/", $folder.as_str().trim_end_matches('/')))
+        .bind(format!("{}0", $folder.as_str().trim_end_matches('/')))
+    };
+}
+pub(super) use overlapping;
+
+impl Db {
+    /// Owned folders above, at or below `folder`; at most 100.
+    pub async fn claims_overlapping(&self, folder: &Location) -> Result<Vec<Claim>> {
+        overlapping!(
+            "SELECT f.path, e.id, e.state, e.name, e.created_by FROM folders f JOIN entries e ON e.id = f.owner_id \
+             WHERE f.owned = 1",
+            "f.path",
+            folder
+        )
+        .all(&self.readers, |row| {
+            let state = row.get::<String>("state")?;
+            Ok(Claim {
+                folder: row.location("path")?,
+                owner: row.id("id")?,
+                owner_state: State::ALL.into_iter().find(|known| known.as_str() == state).unwrap_or(State::Live),
+                owner_name: row.get("name")?,
+                owner_created_by: row.get("created_by")?,
+            })
+        })
+        .await
+    }
+}
+
+impl Tx {
+    /// Fails with [`ErrorKind::InUse`] if the folder overlaps an owned one, whatever other transactions do.
+    pub async fn claim_folder(&mut self, folder: &Location, owner: Id) -> Result<()> {
+        self.insert_claim(folder, owner).await.map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists | ErrorKind::NotFound => {
+                Error::new(ErrorKind::InUse, format!("{folder} overlaps the folder of another table or view"))
+            }
+            _ => error,
+        })
+    }
+
+    async fn insert_claim(&mut self, folder: &Location, owner: Id) -> Result<()> {
+        let parent_path = |folder: &Location| folder.parent().map(|parent| parent.to_string());
+        let parent = sql("SELECT path FROM folders WHERE path = $1").bind(parent_path(folder));
+        if parent.optional(self.connection(), |_| Ok(())).await?.is_none() {
+            for above in folder.ancestors().collect::<Vec<_>>().iter().rev() {
+                sql("INSERT INTO folders (path, owned, parent) VALUES ($1, 0, $2) ON CONFLICT DO NOTHING")
+                    .bind(above.as_str())
+                    .bind(parent_path(above))
+                    .run(self.connection())
+                    .await?;
+            }
+        }
+        // Rows left by earlier owners further down; the foreign key stops this while one is still there.
+        sql("DELETE FROM folders WHERE owned = 0 AND (path = $1 OR (path > $2 AND path < $3))")
+            .bind(folder.as_str())
+            .bind(format!("{folder}/"))
+            .bind(format!("{folder}0"))
+            .run(self.connection())
+            .await?;
+        sql("INSERT INTO folders (path, owner_id, owned, parent) VALUES ($1, $2, 1, $3)")
+            .bind(folder.as_str())
+            .id(owner)
+            .bind(parent_path(folder))
+            .run(self.connection())
+            .await
+            .map(drop)
+    }
+
+    pub async fn release_folder(&mut self, folder: &Location, owner: Id) -> Result<()> {
+        let release =
+            sql("DELETE FROM folders WHERE path = $1 AND owner_id = $2").bind(folder.as_str()).id(owner);
+        release.run(self.connection()).await.map(drop)
+    }
+}

@@ -1,0 +1,73 @@
+//! All SQL. Each query is written once and runs on Postgres and on SQLite.
+//!
+//! Reads and single writes are methods of [`Db`]; writes that belong together are methods of [`Tx`].
+
+mod clients;
+mod connections;
+mod conversions;
+mod db;
+mod entries;
+mod folders;
+mod garbage;
+mod jobs;
+mod namespaces;
+mod receipts;
+mod sql;
+mod warehouses;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use clients::Client;
+pub use connections::StoredConnection;
+pub use conversions::StoredConversion;
+pub use db::{Database, Db, Tx};
+pub use entries::{Entry, Kind, NewEntry, Pointer, Shortcut, State};
+pub use folders::Claim;
+pub use garbage::Garbage;
+pub use jobs::{Job, JobStatus, NewJob};
+pub use namespaces::{FolderLink, Namespace, Properties};
+pub use receipts::{RECEIPT_LIFETIME_HOURS, Receipt};
+pub use warehouses::Warehouse;
+
+use crate::error::Error;
+use crate::storage::Location;
+
+/// The key of a record. Names, locations and table UUIDs get reused; an id never does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Id(Uuid);
+
+impl Id {
+    pub fn generate() -> Self {
+        Self(Uuid::now_v7())
+    }
+
+    pub fn uuid(self) -> Uuid {
+        self.0
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Id {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.parse().map(Self).map_err(|_| Error::invalid("An id is a UUID"))
+    }
+}
+
+/// A folder, and the connection through which it is reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Area {
+    pub folder: Location,
+    pub connection: Id,
+}
