@@ -1,0 +1,206 @@
+"""Fixtures of the engine suites. docs/testing.md lists them."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+from pyiceberg.catalog.rest import RestCatalog
+
+from harness.azurite import Azurite
+from harness.clients import DuckDb, pyiceberg_catalog
+from harness.corpus import Corpus, read_index
+from harness.minio import Minio
+from harness.oidc import OidcProvider
+from harness.postgres import Postgres
+from harness.process import isolate_environment
+from harness.sandur import Sandur
+from harness.spark import Spark
+from harness.trino import Trino
+
+Engine = TypeVar("Engine", Spark, Trino)
+DESELECTED = pytest.StashKey[int]()
+SERVERS = pytest.StashKey[list[Sandur]]()
+
+# A test with one of these arguments runs once for each entry of that folder in the corpus.
+CORPUS_ARGUMENTS = {"delta_table": "delta", "iceberg_table": "iceberg", "metadata_file": "iceberg-metadata"}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--corpus", type=Path, metavar="DIR", help="folder with tables.tar.gz and INDEX.tsv")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    isolate_environment()
+    config.stash[SERVERS] = []
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    source = metafunc.config.getoption("corpus")
+    for argument, kind in CORPUS_ARGUMENTS.items():
+        if argument in metafunc.fixturenames:
+            metafunc.parametrize(argument, list(read_index(source, kind)) if source else ["no-corpus"])
+
+
+def _uses(item: pytest.Item, *fixtures: str) -> bool:
+    return any(name in getattr(item, "fixturenames", ()) for name in fixtures)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.getoption("corpus"):
+        deselected = [item for item in items if _uses(item, "corpus", *CORPUS_ARGUMENTS)]
+        items[:] = [item for item in items if item not in deselected]
+        config.hook.pytest_deselected(items=deselected)
+        config.stash[DESELECTED] = len(deselected)
+    # Spark's tests run together, then Trino's, so that each JVM starts once.
+    items.sort(key=lambda item: (_uses(item, "trino"), _uses(item, "spark")))
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if count := config.stash.get(DESELECTED, 0):
+        terminalreporter.write_line(f"Not run: {count} tests that need the corpus. Pass --corpus DIR.", yellow=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        for server in item.config.stash[SERVERS]:
+            report.sections.append((f"Log of {server.url}", "\n".join(server.log.splitlines()[-10:])))
+    return report
+
+
+@pytest.fixture(scope="session")
+def corpus(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Corpus:
+    return Corpus(pytestconfig.getoption("corpus"), tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Minio]:
+    with closing(Minio(tmp_path_factory.mktemp("minio"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Azurite]:
+    with closing(Azurite(tmp_path_factory.mktemp("azurite"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def oidc(tmp_path_factory: pytest.TempPathFactory) -> Iterator[OidcProvider]:
+    with closing(OidcProvider(tmp_path_factory.mktemp("oidc"))) as server:
+        yield server
+
+
+def _starter(config: pytest.Config, folders: pytest.TempPathFactory) -> Iterator[Callable[..., Sandur]]:
+    with ExitStack() as cleanup:
+
+        def start(*arguments: str, **options: Any) -> Sandur:
+            server = cleanup.enter_context(closing(Sandur(folders.mktemp("sandur"), *arguments, **options)))
+            config.stash[SERVERS].append(server)
+            cleanup.callback(config.stash[SERVERS].remove, server)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def start_sandur(
+    pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Callable[..., Sandur]]:
+    """Starts servers that end with the test. Takes the arguments of `Sandur` but its folder."""
+    yield from _starter(pytestconfig, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def start_lasting_sandur(
+    pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Callable[..., Sandur]]:
+    """Starts servers that end with the run."""
+    yield from _starter(pytestconfig, tmp_path_factory)
+
+
+@pytest.fixture
+def local_sandur(start_sandur: Callable[..., Sandur]) -> Sandur:
+    """A new server on SQLite and local files."""
+    return start_sandur()
+
+
+@pytest.fixture
+def cloud_sandur(start_sandur: Callable[..., Sandur], postgres: Postgres, minio: Minio) -> Sandur:
+    """A new server on a new Postgres database and a new MinIO bucket."""
+    return start_sandur(database_url=postgres.new_database(), minio=minio)
+
+
+@pytest.fixture(params=["local", "cloud"])
+def sandur(request: pytest.FixtureRequest) -> Sandur:
+    """Runs the test once with `local_sandur` and once with `cloud_sandur`."""
+    server: Sandur = request.getfixturevalue(f"{request.param}_sandur")
+    return server
+
+
+@pytest.fixture(scope="session")
+def shared_sandur(start_lasting_sandur: Callable[..., Sandur], postgres: Postgres, minio: Minio) -> Sandur:
+    """One server on Postgres and MinIO for the whole run. Tests keep to namespaces of their own."""
+    return start_lasting_sandur(database_url=postgres.new_database(), minio=minio)
+
+
+@pytest.fixture
+def catalog(sandur: Sandur) -> RestCatalog:
+    """PyIceberg, signed in to `sandur`."""
+    return pyiceberg_catalog(sandur)
+
+
+@pytest.fixture
+def duck(sandur: Sandur) -> Iterator[DuckDb]:
+    """DuckDB, signed in to `sandur`."""
+    with closing(DuckDb.signed_in(sandur)) as database:
+        yield database
+
+
+class JvmSlot:
+    """Holds the one JVM that may run. Asking for the other engine ends it."""
+
+    def __init__(self, folders: pytest.TempPathFactory) -> None:
+        self._folders = folders
+        self._engine: Spark | Trino | None = None
+
+    def get(self, kind: type[Engine], *arguments: Any) -> Engine:
+        if isinstance(self._engine, kind):
+            return self._engine
+        self.close()
+        self._engine = engine = kind(self._folders.mktemp(kind.__name__.lower()), *arguments)
+        return engine
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.close()
+
+
+@pytest.fixture(scope="session")
+def jvm(tmp_path_factory: pytest.TempPathFactory) -> Iterator[JvmSlot]:
+    with closing(JvmSlot(tmp_path_factory)) as slot:
+        yield slot
+
+
+@pytest.fixture
+def spark(jvm: JvmSlot, request: pytest.FixtureRequest) -> Spark:
+    """The run's Spark session."""
+    assert "trino" not in request.fixturenames, "A test can use Spark or Trino, not both"
+    return jvm.get(Spark)
+
+
+@pytest.fixture
+def trino(jvm: JvmSlot, shared_sandur: Sandur) -> Trino:
+    """The run's Trino, whose catalog `iceberg` is `shared_sandur`."""
+    return jvm.get(Trino, shared_sandur)

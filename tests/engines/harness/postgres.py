@@ -1,0 +1,71 @@
+"""A private Postgres cluster.
+
+`python -m harness.postgres COMMAND...` runs a command with SANDUR_TEST_DATABASE_URL naming such a cluster.
+"""
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from harness import paths
+from harness.process import Process, free_port, unique_name
+
+
+class Postgres:
+    def __init__(self) -> None:
+        programs = (paths.cache() / "postgres").resolve()
+        # Not under pytest's folder, which only its owner may enter.
+        self._folder = Path(tempfile.mkdtemp(prefix="sandur-postgres-"))
+        self._password = secrets.token_hex(16)
+        self.port = free_port()
+        data, password_file = self._folder / "data", self._folder / "password"
+        password_file.write_text(self._password)
+        options: dict[str, Any] = {"cwd": self._folder}
+        if os.geteuid() == 0:  # Postgres refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            options.update(user=nobody.pw_uid, group=nobody.pw_gid, extra_groups=[])
+            for path in (self._folder, password_file):
+                os.chown(path, nobody.pw_uid, nobody.pw_gid)
+        initdb = [f"--pgdata={data}", f"--pwfile={password_file}", "--username=sandur", "--auth=scram-sha-256"]
+        initdb += ["--encoding=UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([programs / "initdb", *initdb], check=True, stdout=subprocess.DEVNULL, **options)
+        # Tests kill Sandur, never Postgres, so nothing depends on fsync.
+        settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]
+        settings += [f"--port={self.port}", "--max_connections=300"]
+        self._process = Process([programs / "postgres", "-D", data, *settings], self._folder, **options)
+        self._process.wait_for_output("ready to accept connections")
+
+    def url(self, database: str = "postgres") -> str:
+        """A superuser's URL."""
+        return f"postgres://sandur:{self._password}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self) -> str:
+        """Makes an empty database and returns its URL."""
+        name = unique_name("test")
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+        return self.url(name)
+
+    def close(self) -> None:
+        self._process.stop(signal.SIGQUIT)
+        shutil.rmtree(self._folder)
+
+
+def main(command: list[str]) -> int:
+    with closing(Postgres()) as postgres:
+        return subprocess.call(command, env={**os.environ, "SANDUR_TEST_DATABASE_URL": postgres.url()})
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
