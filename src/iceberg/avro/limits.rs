@@ -1,0 +1,86 @@
+//! How much memory and work reading a table's manifests may take.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::error::{Error, ErrorKind, Result};
+
+const MIB: u64 = 1 << 20;
+const REWRITE: &str = "Rewrite the table's manifests";
+const SHRINK: &str = "Compact the table, rewrite its manifests, or pick fewer tables";
+
+/// Each limit is enforced before the memory is spent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadLimits {
+    pub header_entries: u64,
+    pub header_bytes: u64,
+    pub schema_bytes: u64,
+    /// JSON values in a schema, and also Avro values in one record once named types are expanded.
+    pub schema_values: u64,
+    pub schema_records: u64,
+    /// One block, inflated.
+    pub block_bytes: u64,
+    /// All that is read under one [`ReadBudget`], inflated.
+    pub total_bytes: u64,
+    /// All Avro values walked under one [`ReadBudget`].
+    pub total_values: u64,
+}
+
+impl Default for ReadLimits {
+    fn default() -> Self {
+        Self {
+            header_entries: 1024,
+            header_bytes: 16 * MIB,
+            schema_bytes: 4 * MIB,
+            schema_values: 65_536,
+            schema_records: 256,
+            block_bytes: 64 * MIB,
+            total_bytes: 8192 * MIB,
+            total_values: 10_000_000_000,
+        }
+    }
+}
+
+/// The limits of one piece of work and what it has used. Clones share the totals.
+#[derive(Clone, Debug, Default)]
+pub struct ReadBudget(Arc<Account>);
+
+#[derive(Debug, Default)]
+struct Account {
+    limits: ReadLimits,
+    bytes: AtomicU64,
+    values: AtomicU64,
+}
+
+impl ReadBudget {
+    pub fn new(limits: ReadLimits) -> Self {
+        Self(Arc::new(Account { limits, ..Account::default() }))
+    }
+
+    pub fn limits(&self) -> &ReadLimits {
+        &self.0.limits
+    }
+
+    pub fn spend_bytes(&self, bytes: u64) -> Result<()> {
+        spend(&self.0.bytes, bytes, self.limits().total_bytes, "Bytes of metadata read")
+    }
+
+    pub(super) fn spend_values(&self, values: u64) -> Result<()> {
+        spend(&self.0.values, values, self.limits().total_values, "Values in manifests")
+    }
+}
+
+fn spend(used: &AtomicU64, amount: u64, limit: u64, what: &str) -> Result<()> {
+    let total = used.fetch_add(amount, Ordering::Relaxed).saturating_add(amount);
+    if total > limit { Err(exceeded(what, total, limit, SHRINK)) } else { Ok(()) }
+}
+
+/// Checks a limit on one file.
+pub(super) fn within(what: &str, seen: u64, limit: u64) -> Result<()> {
+    if seen > limit { Err(exceeded(what, seen, limit, REWRITE)) } else { Ok(()) }
+}
+
+fn exceeded(what: &str, seen: u64, limit: u64, remedy: &str) -> Error {
+    Error::new(ErrorKind::TooLarge, format!("{what}: at least {seen}, and the limit is {limit}. {remedy}"))
+        .with_code("metadata-too-large")
+}

@@ -1,0 +1,21 @@
+//! Manifests and manifest lists, of format versions 1 to 3.
+
+mod entry;
+mod file;
+mod layout;
+mod list_reader;
+mod list_writer;
+mod partition_value;
+mod reader;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub use super::avro::{ReadBudget, ReadLimits};
+pub use entry::{Bounds, Counts, DataFile, EntryStatus, FileContent, FileFormat, ManifestEntry, Metrics};
+pub use file::{FieldSummary, ManifestContent, ManifestFile};
+pub use list_reader::read_manifest_list;
+pub use list_writer::{ListHeader, ManifestList, write_manifest_list};
+pub use reader::{ManifestReader, read_spec_id};
+pub use writer::ManifestWriter;

@@ -1,0 +1,123 @@
+//! Partition values in Avro.
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value as Json, json};
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+use crate::iceberg::avro::Scalar;
+use crate::iceberg::types::{PrimitiveType as T, StructType};
+use crate::iceberg::value::Value;
+
+/// One field of a partition type.
+pub struct PartitionColumn {
+    pub id: i32,
+    pub name: String,
+    pub of_type: T,
+}
+
+impl PartitionColumn {
+    pub fn all(partition_type: &StructType) -> Vec<Self> {
+        let columns = partition_type.fields.iter().map(|field| Self {
+            id: field.id,
+            name: field.name.clone(),
+            of_type: field.field_type.as_primitive().cloned().unwrap_or(T::Unknown),
+        });
+        columns.collect()
+    }
+
+    pub fn avro_type(&self) -> Json {
+        let fixed = |size: usize| json!({"type": "fixed", "name": format!("fixed_{}", self.id.cast_unsigned()), "size": size});
+        let timestamp = |unit, utc| json!({"type": "long", "logicalType": unit, "adjust-to-utc": utc});
+        match self.of_type {
+            T::Boolean | T::Int | T::Long | T::Float | T::Double | T::String => {
+                self.of_type.to_string().into()
+            }
+            T::Decimal { precision, scale } => {
+                let mut decimal = fixed(decimal_bytes(precision));
+                decimal["logicalType"] = "decimal".into();
+                decimal["precision"] = precision.into();
+                decimal["scale"] = scale.into();
+                decimal
+            }
+            T::Date => json!({"type": "int", "logicalType": "date"}),
+            T::Time => json!({"type": "long", "logicalType": "time-micros"}),
+            T::Timestamp => timestamp("timestamp-micros", false),
+            T::Timestamptz => timestamp("timestamp-micros", true),
+            T::TimestampNs => timestamp("timestamp-nanos", false),
+            T::TimestamptzNs => timestamp("timestamp-nanos", true),
+            T::Uuid => {
+                let mut uuid = fixed(16);
+                uuid["logicalType"] = "uuid".into();
+                uuid
+            }
+            T::Fixed(length) => fixed(length as usize),
+            T::Binary => "bytes".into(),
+            // These are always null.
+            T::Unknown | T::Variant | T::Geometry { .. } | T::Geography { .. } => "int".into(),
+        }
+    }
+
+    /// The manifest may be older than a promotion of the source column. A column of type `unknown` takes
+    /// any value, in a form that is good for telling partitions apart.
+    pub fn read(&self, scalar: Scalar) -> Result<Value> {
+        let value = match (scalar, &self.of_type) {
+            (Scalar::Boolean(value), _) => Value::Boolean(value),
+            (Scalar::Integer(value), T::Int | T::Date) => {
+                value.try_into().map_or(Value::Long(value), Value::Int)
+            }
+            (Scalar::Integer(value), _) => Value::Long(value),
+            (Scalar::Float(value), T::Float) => Value::Float(value),
+            (Scalar::Float(value), _) => Value::Double(value.into()),
+            (Scalar::Double(value), _) => Value::Double(value),
+            (Scalar::Bytes(bytes), T::Decimal { .. }) => Value::from_bytes(&self.of_type, bytes)?,
+            (Scalar::Bytes(bytes), _) => Value::Bytes(bytes.to_vec()),
+            (Scalar::String(text), T::Uuid) => {
+                Value::Bytes(Uuid::parse_str(text).map_err(|_| self.mismatch())?.into())
+            }
+            (Scalar::String(text), _) => Value::String(text.to_owned()),
+        };
+        if value.is_of(&self.of_type) || self.of_type == T::Unknown {
+            Ok(value)
+        } else {
+            Err(self.mismatch())
+        }
+    }
+
+    pub fn mismatch(&self) -> Error {
+        Error::invalid(format!(
+            "a value of the partition field {} is not of type {}",
+            self.name, self.of_type
+        ))
+    }
+}
+
+/// A value that [`Value::is_of`] its column's type.
+pub struct AvroValue<'a>(pub &'a Value, pub &'a PartitionColumn);
+
+impl Serialize for AvroValue<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Boolean(value) => serializer.serialize_bool(*value),
+            Value::Int(value) => serializer.serialize_i32(*value),
+            Value::Long(value) => serializer.serialize_i64(*value),
+            Value::Float(value) => serializer.serialize_f32(if value.is_nan() { f32::NAN } else { *value }),
+            Value::Double(value) => serializer.serialize_f64(if value.is_nan() { f64::NAN } else { *value }),
+            Value::Decimal(unscaled) => {
+                let size = match self.1.of_type {
+                    T::Decimal { precision, .. } => decimal_bytes(precision),
+                    _ => size_of::<i128>(),
+                };
+                serializer.serialize_bytes(&unscaled.to_be_bytes()[size_of::<i128>() - size..])
+            }
+            Value::String(text) => serializer.serialize_str(text),
+            Value::Bytes(bytes) => serializer.serialize_bytes(bytes),
+        }
+    }
+}
+
+/// The fewest bytes that hold every decimal of this precision with its sign.
+fn decimal_bytes(precision: u32) -> usize {
+    let largest = 10i128.checked_pow(precision).map_or(i128::MAX, |limit| limit - 1);
+    (i128::BITS - largest.leading_zeros()) as usize / 8 + 1
+}
