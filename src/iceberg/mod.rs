@@ -1,15 +1,26 @@
 //! The Iceberg format by itself: metadata, updates, manifests and deletes. No I/O policy, no Delta.
 
 mod avro;
+pub mod commit;
+pub mod create;
+#[cfg(test)]
+mod fixtures;
+pub mod function;
+pub mod ids;
 pub mod json;
 pub mod manifest;
 pub mod metadata;
 pub mod name_mapping;
 pub mod partition;
 pub mod position_deletes;
+mod properties;
 pub mod puffin;
+pub mod requirement;
 pub mod schema;
+mod schema_rules;
 pub mod snapshot;
 pub mod sort;
 pub mod types;
+pub mod update;
 pub mod value;
+pub mod view;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::json::{Extra, or_default};
+use crate::error::{Result, ensure};
 
 pub const MAIN_BRANCH: &str = "main";
 
@@ -15,7 +16,7 @@ pub const MAIN_BRANCH: &str = "main";
 #[serde(rename_all = "kebab-case")]
 pub struct Snapshot {
     /// Zero for a snapshot that was written in format v1.
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_zero")]
     pub sequence_number: i64,
     pub snapshot_id: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,6 +47,31 @@ impl Snapshot {
     pub fn operation(&self) -> Option<&str> {
         self.summary.get("operation").map(String::as_str)
     }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        let id = self.snapshot_id;
+        ensure!(
+            self.manifest_list.is_some() || self.manifests.is_some(),
+            "Snapshot {id} has neither manifest-list nor manifests"
+        );
+        for (member, value) in [
+            ("sequence-number", Some(self.sequence_number)),
+            ("first-row-id", self.first_row_id),
+            ("added-rows", self.added_rows),
+        ] {
+            let value = value.unwrap_or(0);
+            ensure!(value >= 0, "Invalid {member} (cannot be negative): {value} in snapshot {id}");
+        }
+        ensure!(
+            self.first_row_id.is_none() || self.added_rows.is_some(),
+            "Invalid added-rows (required when first-row-id is set): null in snapshot {id}"
+        );
+        Ok(())
+    }
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
 }
 
 /// A snapshot as table metadata holds it: shared between versions of the table and serialised only once,
@@ -125,6 +151,19 @@ impl SnapshotRef {
             max_ref_age_ms: None,
             extra: Extra::new(),
         }
+    }
+
+    pub(super) fn validate(&self, name: &str) -> Result<()> {
+        for (member, value, for_tags) in [
+            ("min-snapshots-to-keep", self.min_snapshots_to_keep.map(i64::from), false),
+            ("max-snapshot-age-ms", self.max_snapshot_age_ms, false),
+            ("max-ref-age-ms", self.max_ref_age_ms, true),
+        ] {
+            let Some(value) = value else { continue };
+            ensure!(for_tags || self.kind == RefKind::Branch, "Tags do not support setting {member}: {name}");
+            ensure!(value > 0, "The {member} of {name} must be greater than 0");
+        }
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ use serde::ser::{Error as _, SerializeMap};
 use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
-use super::{EncryptedKey, MAX_FORMAT_VERSION, PartitionStatisticsFile, StatisticsFile, TableMetadata};
+use super::{EncryptedKey, PartitionStatisticsFile, StatisticsFile, TableMetadata, supported_version};
 use crate::error::{Error, Result, ensure};
 use crate::iceberg::json::{self, Extra};
 use crate::iceberg::partition::{FIRST_PARTITION_FIELD_ID, PartitionField, PartitionSpec};
@@ -21,14 +21,14 @@ const NO_SNAPSHOT: i64 = -1;
 impl TableMetadata {
     /// Parses and validates plain JSON.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let file = json::parse::<MetadataFile>(bytes).or_else(|error| {
+        let file = json::parse::<MetadataFile>(bytes).map_err(|error| {
             // A later version's file may have another shape, and then its version is the cause to name.
-            if let Ok(Versioned { format_version }) = serde_json::from_slice(bytes) {
-                supported_version(format_version)?;
-            }
-            Err(error)
+            let versioned = serde_json::from_slice::<Versioned>(bytes).ok();
+            versioned.and_then(|file| supported_version(file.format_version).err()).unwrap_or(error)
         });
-        file.and_then(Self::try_from).map_err(|error| error.context("Invalid table metadata"))
+        file.and_then(Self::try_from)
+            .and_then(|table| table.validate().map(|()| table))
+            .map_err(|error| error.context("Invalid table metadata"))
     }
 
     pub fn to_json(&self) -> Result<Vec<u8>> {
@@ -41,14 +41,6 @@ impl TableMetadata {
 #[serde(rename_all = "kebab-case")]
 struct Versioned {
     format_version: i64,
-}
-
-fn supported_version(version: i64) -> Result<u8> {
-    u8::try_from(version).ok().filter(|version| (1..=MAX_FORMAT_VERSION).contains(version)).ok_or_else(|| {
-        Error::invalid(format!(
-            "Cannot read unsupported version {version} (supported: 1 to {MAX_FORMAT_VERSION})"
-        ))
-    })
 }
 
 #[derive(Deserialize)]

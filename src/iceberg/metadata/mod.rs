@@ -1,11 +1,15 @@
 //! Table metadata: the content of a `metadata.json`.
 
 mod file;
+#[cfg(test)]
+mod tests;
+mod validate;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(super) use self::validate::CLOCK_SKEW_MS;
 use super::json::Extra;
 use super::partition::PartitionSpec;
 use super::schema::Schema;
@@ -16,6 +20,14 @@ use super::types::{Field, StructType};
 use crate::error::{Error, Result};
 
 pub const MAX_FORMAT_VERSION: u8 = 3;
+
+pub(super) fn supported_version(version: i64) -> Result<u8> {
+    u8::try_from(version).ok().filter(|version| (1..=MAX_FORMAT_VERSION).contains(version)).ok_or_else(|| {
+        Error::invalid(format!(
+            "Unsupported format version: v{version} (supported: v1 to v{MAX_FORMAT_VERSION})"
+        ))
+    })
+}
 
 /// Lists keep the order of the file, and `extra` keeps the members that we don't know.
 #[derive(Clone, Debug, PartialEq)]
