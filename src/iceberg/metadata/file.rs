@@ -3,9 +3,13 @@
 use indexmap::IndexMap;
 use serde::ser::{Error as _, SerializeMap};
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 use uuid::Uuid;
 
-use super::{EncryptedKey, PartitionStatisticsFile, StatisticsFile, TableMetadata, supported_version};
+use super::{
+    EncryptedKey, PartitionStatisticsFile, StatisticsFile, TableMetadata, find_current_schema,
+    supported_version,
+};
 use crate::error::{Error, Result, ensure};
 use crate::iceberg::json::{self, Extra};
 use crate::iceberg::partition::{FIRST_PARTITION_FIELD_ID, PartitionField, PartitionSpec};
@@ -21,11 +25,7 @@ const NO_SNAPSHOT: i64 = -1;
 impl TableMetadata {
     /// Parses and validates plain JSON.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let file = json::parse::<MetadataFile>(bytes).map_err(|error| {
-            // A later version's file may have another shape, and then its version is the cause to name.
-            let versioned = serde_json::from_slice::<Versioned>(bytes).ok();
-            versioned.and_then(|file| supported_version(file.format_version).err()).unwrap_or(error)
-        });
+        let file = json::parse::<MetadataFile>(bytes).or_else(|error| reconsider(bytes, error));
         file.and_then(Self::try_from)
             .and_then(|table| table.validate().map(|()| table))
             .map_err(|error| error.context("Invalid table metadata"))
@@ -37,10 +37,40 @@ impl TableMetadata {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Versioned {
-    format_version: i64,
+/// Takes a second, slower look at a file that didn't parse.
+fn reconsider(bytes: &[u8], error: Error) -> Result<MetadataFile> {
+    let Ok(mut file) = serde_json::from_slice::<Value>(bytes) else { return Err(error) };
+    // A later version's file may have another shape, and then its version is the cause to name.
+    if let Some(version) = file.get("format-version").and_then(Value::as_i64) {
+        supported_version(version)?;
+    }
+    if !sign_snapshot_ids(&mut file) {
+        return Err(error);
+    }
+    json::parse(file.to_string().as_bytes())
+}
+
+/// Some tables that DuckDB reads have snapshot ids that are unsigned and overflow a long. Gives
+/// each such id the signed value of the same 64 bits, and says whether there was any.
+fn sign_snapshot_ids(json: &mut Value) -> bool {
+    let mut found = false;
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(|item| found |= sign_snapshot_ids(item)),
+        Value::Object(members) => {
+            for (name, value) in members {
+                let signed = value.as_u64().map(u64::cast_signed).filter(|id| *id < NO_SNAPSHOT);
+                match (name.as_str(), signed) {
+                    ("snapshot-id" | "parent-snapshot-id" | "current-snapshot-id", Some(id)) => {
+                        *value = id.into();
+                        found = true;
+                    }
+                    _ => found |= sign_snapshot_ids(value),
+                }
+            }
+        }
+        _ => {}
+    }
+    found
 }
 
 #[derive(Deserialize)]
@@ -81,9 +111,15 @@ impl TryFrom<MetadataFile> for TableMetadata {
     fn try_from(file: MetadataFile) -> Result<Self> {
         let version = supported_version(file.format_version)?;
         let missing = |member: &str| Error::invalid(format!("{member} must exist in format v{version}"));
+        let (current_schema_id, schemas) = match (file.schemas, file.schema) {
+            (Some(all), _) => (file.current_schema_id.ok_or_else(|| missing("current-schema-id"))?, all),
+            (None, _) if version > 1 => return Err(missing("schemas")),
+            (None, Some(only)) => (only.schema_id, vec![only]),
+            (None, None) => return Err(missing("schema")),
+        };
+        find_current_schema(&schemas, current_schema_id)?;
         for (member, present, since) in [
             ("last-sequence-number", file.last_sequence_number.is_some(), 2),
-            ("schemas", file.schemas.is_some(), 2),
             ("partition-specs", file.partition_specs.is_some(), 2),
             ("last-partition-id", file.last_partition_id.is_some(), 2),
             ("sort-orders", file.sort_orders.is_some(), 2),
@@ -91,11 +127,6 @@ impl TryFrom<MetadataFile> for TableMetadata {
         ] {
             ensure!(present || version < since, "{}", missing(member));
         }
-        let (current_schema_id, schemas) = match (file.schemas, file.schema) {
-            (Some(all), _) => (file.current_schema_id.ok_or_else(|| missing("current-schema-id"))?, all),
-            (None, Some(only)) => (only.schema_id, vec![only]),
-            (None, None) => return Err(missing("schema")),
-        };
         let (default_spec_id, mut partition_specs) = match (file.partition_specs, file.partition_spec) {
             (Some(all), _) => (file.default_spec_id.ok_or_else(|| missing("default-spec-id"))?, all),
             (None, Some(fields)) => (0, vec![PartitionSpec::new(0, fields)]),

@@ -29,6 +29,12 @@ pub(super) fn supported_version(version: i64) -> Result<u8> {
     })
 }
 
+fn find_current_schema(schemas: &[Schema], id: i32) -> Result<&Schema> {
+    let found = schemas.iter().find(|schema| schema.schema_id == id);
+    found
+        .ok_or_else(|| Error::invalid(format!("Cannot find schema with current-schema-id={id} from schemas")))
+}
+
 /// Lists keep the order of the file, and `extra` keeps the members that we don't know.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableMetadata {
@@ -104,10 +110,7 @@ impl TableMetadata {
     }
 
     pub fn current_schema(&self) -> Result<&Schema> {
-        let id = self.current_schema_id;
-        self.schema(id).ok_or_else(|| {
-            Error::invalid(format!("Cannot find schema with current-schema-id={id} from schemas"))
-        })
+        find_current_schema(&self.schemas, self.current_schema_id)
     }
 
     pub fn spec(&self, id: i32) -> Option<&PartitionSpec> {

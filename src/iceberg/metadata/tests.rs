@@ -143,3 +143,10 @@ fn fields_are_found_by_full_short_and_dotted_names() {
     assert_eq!(twins.field_by_name("A", true).unwrap().id, 2);
     assert_eq!(twins.field_by_name("A", false), None);
 }
+
+#[test]
+fn unsigned_snapshot_id_reads_as_the_long_with_the_same_bits() {
+    let file = EVERYTHING.replace(r#"snapshot-id": 5"#, r#"snapshot-id": 18446744073709551611"#);
+    let table = TableMetadata::parse(file.as_bytes()).unwrap();
+    assert_eq!((table.current_snapshot().unwrap().snapshot_id, table.statistics[0].snapshot_id), (-5, -5));
+}
