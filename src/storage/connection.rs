@@ -1,107 +1,59 @@
 //! A connection: a folder or bucket, and how to reach it. A location is usable only under one.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::fmt;
+use std::sync::Arc;
 
 use futures::StreamExt;
-use object_store::{ClientOptions, RetryConfig};
-use serde::{Deserialize, Serialize};
 
-use super::s3::S3Settings;
-use super::{Location, Scheme, Store};
+use super::azure::Azure;
+use super::credential::{CredentialCache, Permit, not_delegated};
+use super::environment::Environment;
+use super::gcs::Gcs;
+use super::s3::S3;
+use super::{ConnectionSettings, Credential, EngineConfig, Location, Scheme, Store};
 use crate::error::{Error, Result, ensure};
 
-const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
-const MAX_TIMEOUT_SECONDS: u64 = 3600;
-
-/// What an administrator says about a connection. This is also its stored form, which is encrypted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub struct ConnectionSettings {
-    pub name: String,
-    pub url: Location,
-    #[serde(default)]
-    pub read_only: bool,
-    /// Where files generated for this connection's tables go, instead of the warehouse.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub translation_location: Option<Location>,
-    #[serde(default = "default_timeout_seconds")]
-    pub timeout_seconds: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub s3: Option<S3Settings>,
-}
-
-fn default_timeout_seconds() -> u64 {
-    DEFAULT_TIMEOUT_SECONDS
-}
-
-impl ConnectionSettings {
-    /// A connection that signs in as the server does, from the environment.
-    pub fn ambient(name: String, url: Location, read_only: bool) -> Self {
-        Self {
-            name,
-            url,
-            read_only,
-            translation_location: None,
-            timeout_seconds: DEFAULT_TIMEOUT_SECONDS,
-            s3: None,
-        }
-    }
-
-    pub fn without_secrets(&self) -> Self {
-        Self { s3: self.s3.as_ref().map(S3Settings::without_secrets), ..self.clone() }
-    }
-
-    /// Fills in the secrets that an edit left out.
-    pub fn keep_secrets_of(&mut self, stored: &Self) {
-        if let (Some(edited), Some(stored)) = (&mut self.s3, &stored.s3) {
-            edited.keep_secrets_of(stored);
-        }
-    }
-
-    pub(super) fn client_options(&self) -> ClientOptions {
-        ClientOptions::new()
-            .with_timeout(self.timeout())
-            .with_connect_timeout(self.timeout().min(Duration::from_secs(5)))
-    }
-
-    pub(super) fn retry_config(&self) -> RetryConfig {
-        RetryConfig { max_retries: 4, retry_timeout: self.timeout(), ..RetryConfig::default() }
-    }
-
-    fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout_seconds)
-    }
-}
-
-/// An opened connection. Opening does no I/O.
-#[derive(Debug)]
+/// An opened connection. Opening sends no request. Keep it, since it holds sockets and credentials.
 pub struct Connection {
     pub settings: ConnectionSettings,
     store: Store,
-    engine_config: BTreeMap<String, String>,
+    engine_config: EngineConfig,
+    pub(super) backend: Backend,
+    vended: CredentialCache,
+}
+
+pub(super) enum Backend {
+    Local,
+    S3(Box<S3>),
+    Azure(Arc<Azure>),
+    Gcs(Box<Gcs>),
 }
 
 impl Connection {
     pub fn open(settings: ConnectionSettings) -> Result<Self> {
-        ensure!(
-            (1..=MAX_TIMEOUT_SECONDS).contains(&settings.timeout_seconds),
-            "`timeout-seconds` must be between 1 and {MAX_TIMEOUT_SECONDS}"
-        );
-        let url = &settings.url;
-        ensure!(
-            settings.s3.is_none() || url.scheme() == Scheme::S3,
-            "`s3` settings need an s3:// url, not {url}"
-        );
-        let (store, engine_config) = match url.scheme() {
-            Scheme::File => (Store::local(url)?, BTreeMap::new()),
-            Scheme::S3 => super::s3::open(&settings)?,
-            Scheme::Azure | Scheme::Gcs => {
-                return Err(Error::invalid(format!("{url} is in an unsupported store")));
+        Self::open_in(settings, &Environment::of_process())
+    }
+
+    pub(super) fn open_in(settings: ConnectionSettings, environment: &Environment) -> Result<Self> {
+        settings.validate()?;
+        let url = settings.url.clone();
+        let (store, engine_config, backend) = match url.scheme() {
+            Scheme::File => (Store::local(&url)?, EngineConfig::new(), Backend::Local),
+            Scheme::S3 => {
+                let s3 = S3::open(&settings, environment)?;
+                (Store::new(url, s3.client()), s3.engine_config(), Backend::S3(Box::new(s3)))
+            }
+            Scheme::Azure => {
+                let azure = Arc::new(Azure::open(&settings, environment)?);
+                (Store::new(url, azure.clone()), azure.engine_config(), Backend::Azure(azure))
+            }
+            Scheme::Gcs => {
+                let gcs = Gcs::open(&settings, environment)?;
+                (Store::new(url, gcs.client()), gcs.engine_config(), Backend::Gcs(Box::new(gcs)))
             }
         };
         let store = if settings.read_only { store.read_only() } else { store };
-        Ok(Self { settings, store, engine_config })
+        Ok(Self { settings, store, engine_config, backend, vended: CredentialCache::new() })
     }
 
     pub fn url(&self) -> &Location {
@@ -113,7 +65,7 @@ impl Connection {
     }
 
     /// What an engine must know to find the store, such as its endpoint and region. Holds no secret.
-    pub fn engine_config(&self) -> &BTreeMap<String, String> {
+    pub fn engine_config(&self) -> &EngineConfig {
         &self.engine_config
     }
 
@@ -130,5 +82,36 @@ impl Connection {
             Err(_) => format!("no answer within {} s", self.settings.timeout_seconds),
         };
         Err(Error::invalid(format!("Cannot reach {url}: {failure}")))
+    }
+
+    /// Whether both reach one service as one identity, so that either can speak for the other's folders.
+    pub(super) fn signs_in_like(&self, other: &Self) -> bool {
+        match (&self.backend, &other.backend) {
+            (Backend::Local, Backend::Local) => true,
+            (Backend::S3(ours), Backend::S3(theirs)) => ours.signs_in_like(theirs),
+            (Backend::Gcs(ours), Backend::Gcs(theirs)) => ours.signs_in_like(theirs),
+            (Backend::Azure(_), Backend::Azure(_)) => {
+                self.url().root() == other.url().root() && self.settings.azure == other.settings.azure
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) async fn vend(&self, permits: &[Permit]) -> Result<Arc<Credential>> {
+        let issue = async {
+            match &self.backend {
+                Backend::Local => Err(not_delegated("Local disk has no credentials")),
+                Backend::S3(s3) => s3.assume_role(permits).await,
+                Backend::Azure(azure) => azure.issue_sas(permits).await,
+                Backend::Gcs(gcs) => gcs.downscope(permits).await,
+            }
+        };
+        self.vended.get(permits, issue).await
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.settings.fmt(f)
     }
 }

@@ -1,6 +1,7 @@
 //! Local disk as an object store that can't be led out of its folder by a symbolic link.
 
 use std::fmt;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -14,7 +15,10 @@ use object_store::{
 };
 
 use super::Location;
+use super::store::carried;
 use crate::error::Error;
+
+const CONCURRENT_STATS: usize = 8;
 
 /// The folder itself may be a link, since an administrator chose it. Nothing below it may be one.
 #[derive(Clone, Debug)]
@@ -38,23 +42,67 @@ impl LocalFolder {
             None => Ok(()),
             Some(link) => {
                 let message = format!("{} is a symbolic link, which is never followed", link.display());
-                let source = Box::new(Error::refused("symbolic-link", message));
-                Err(object_store::Error::Generic { store: "local", source })
+                Err(carried(Error::refused("symbolic-link", message)))
             }
         }
     }
 
-    fn without_links(
-        &self,
-        prefix: Option<&Path>,
-        listing: BoxStream<'static, Result<ObjectMeta>>,
-    ) -> BoxStream<'static, Result<ObjectMeta>> {
-        if let Some(Err(error)) = prefix.map(|prefix| self.refuse_links(prefix)) {
-            return stream::once(async { Err(error) }).boxed();
-        }
+    /// The folders and files directly in `folder`. `object_store`'s own listing follows links: it would
+    /// walk the whole disk for a link to `/`, and fail on a loop.
+    async fn entries(&self, folder: Path, after: Option<Path>) -> Result<(Vec<Path>, Vec<ObjectMeta>)> {
         let this = self.clone();
-        listing.try_filter(move |file| std::future::ready(this.refuse_links(&file.location).is_ok())).boxed()
+        let read = move || {
+            this.refuse_links(&folder)?;
+            let (mut folders, mut files) = (Vec::new(), Vec::new());
+            let entries = match std::fs::read_dir(std::path::Path::new("/").join(folder.as_ref())) {
+                Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+                    return Ok((folders, files));
+                }
+                entries => entries.map_err(unlistable)?,
+            };
+            for entry in entries {
+                let entry = entry.map_err(unlistable)?;
+                let Some(Ok(path)) = entry.path().to_str().map(Path::parse) else { continue };
+                match entry.file_type() {
+                    Ok(kind) if kind.is_dir() => folders.push(path),
+                    // A file that is still being written has a name that `path_to_filesystem` refuses.
+                    Ok(kind) if kind.is_file() && after.as_ref().is_none_or(|after| path > *after) => {
+                        files.extend(this.disk.path_to_filesystem(&path).is_ok().then_some(path));
+                    }
+                    Err(error) if error.kind() != NotFound => return Err(unlistable(error)),
+                    _ => {}
+                }
+            }
+            Ok((folders, files))
+        };
+        let (folders, files) = tokio::task::spawn_blocking(read).await??;
+        let describe = |path: Path| async move {
+            match self.disk.head(&path).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(None),
+                found => found.map(Some),
+            }
+        };
+        let described = stream::iter(files).map(describe).buffered(CONCURRENT_STATS);
+        Ok((folders, described.try_filter_map(|file| std::future::ready(Ok(file))).try_collect().await?))
     }
+
+    fn walk(&self, prefix: Option<&Path>, after: Option<Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let this = self.clone();
+        let step = move |mut pending: Vec<Path>| {
+            let (this, after) = (this.clone(), after.clone());
+            async move {
+                let Some(folder) = pending.pop() else { return Result::<_>::Ok(None) };
+                let (folders, files) = this.entries(folder, after).await?;
+                pending.extend(folders);
+                Ok(Some((stream::iter(files).map(Ok), pending)))
+            }
+        };
+        stream::try_unfold(vec![prefix.cloned().unwrap_or_default()], step).try_flatten().boxed()
+    }
+}
+
+fn unlistable(error: std::io::Error) -> object_store::Error {
+    object_store::Error::Generic { store: "local", source: Box::new(error) }
 }
 
 impl fmt::Display for LocalFolder {
@@ -97,7 +145,7 @@ impl ObjectStore for LocalFolder {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.without_links(prefix, self.disk.list(prefix))
+        self.walk(prefix, None)
     }
 
     fn list_with_offset(
@@ -105,15 +153,12 @@ impl ObjectStore for LocalFolder {
         prefix: Option<&Path>,
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.without_links(prefix, self.disk.list_with_offset(prefix, offset))
+        self.walk(prefix, Some(offset.clone()))
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        prefix.map_or(Ok(()), |prefix| self.refuse_links(prefix))?;
-        let mut listing = self.disk.list_with_delimiter(prefix).await?;
-        listing.common_prefixes.retain(|folder| self.refuse_links(folder).is_ok());
-        listing.objects.retain(|file| self.refuse_links(&file.location).is_ok());
-        Ok(listing)
+        let (common_prefixes, objects) = self.entries(prefix.cloned().unwrap_or_default(), None).await?;
+        Ok(ListResult { common_prefixes, objects, extensions: Default::default() })
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {

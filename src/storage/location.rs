@@ -59,6 +59,10 @@ impl Location {
         let length = self.text.len() + 1 + relative.len();
         ensure!(length <= MAX_LOCATION_BYTES, "it is longer than {MAX_LOCATION_BYTES} bytes");
         ensure!(!relative.bytes().any(|byte| byte.is_ascii_control()), "it holds a control character");
+        ensure!(
+            self.scheme() != Scheme::Azure || !relative.contains('\\'),
+            "it holds a backslash, which Azure takes for a slash"
+        );
         for segment in relative.split('/') {
             ensure!(!segment.is_empty(), "it has an empty segment");
             ensure!(!climbs(segment), "it has a `.` or `..` segment");
@@ -84,6 +88,11 @@ impl Location {
     /// The bucket; on Azure, `container@host`; empty on local disk.
     pub fn authority(&self) -> &str {
         self.text[..self.root_len].split_once("://").map_or("", |(_, authority)| authority)
+    }
+
+    /// The account's host on Azure; elsewhere the same as [`Self::authority`].
+    pub fn host(&self) -> &str {
+        self.authority().rsplit('@').next().unwrap_or("")
     }
 
     /// The path inside the bucket, with no leading slash.
@@ -137,6 +146,9 @@ fn climbs(segment: &str) -> bool {
     if !segment.contains(['%', '\\']) {
         return is_dots(segment);
     }
+    if segment.split('\\').any(is_dots) {
+        return true;
+    }
     percent_encoding::percent_decode_str(segment).decode_utf8_lossy().split(['/', '\\']).enumerate().any(
         // After `=` a partition value follows, where writers encode slashes and any text is legitimate.
         |(position, part)| is_dots(part) && (position == 0 || !segment.contains('=')),
@@ -188,8 +200,9 @@ fn plain_name(name: &str) -> Result<&str> {
     Ok(name)
 }
 
-/// Untrusted text, cut and escaped for an error message, without a password that a URL may hold.
+/// Untrusted text, cut and escaped for an error message, without a password or token that a URL may hold.
 fn shown(text: &str) -> String {
+    let text = text.split_inclusive('?').next().unwrap_or(text);
     let secret = text.split_once("://").and_then(|(_, rest)| rest.split_once('@')).map(|(user, _)| user);
     let text = match secret {
         Some(user) if user.contains(':') => text.replacen(user, "***", 1),
@@ -258,6 +271,8 @@ mod tests {
             "s3://b/a/.%2e",
             "s3://b/a/x%2F..%2Fy",
             "s3://b/a/..\\c",
+            "s3://b/a/p=x\\..\\..\\c",
+            "abfss://c@acct.dfs.core.windows.net/a\\b",
             "s3://b/a//c",
             "s3://b/a\nc",
             "s3://b*/a",
@@ -291,7 +306,9 @@ mod tests {
 
     #[test]
     fn an_error_does_not_repeat_a_password() {
-        let error = Location::parse("s3://key:hunter2@bucket/x").unwrap_err();
-        assert!(!error.message().contains("hunter2"), "{error}");
+        for text in ["s3://key:hunter2@bucket/x", "https://acct.blob.core.windows.net/c?sv=1&sig=hunter2"] {
+            let error = Location::parse(text).unwrap_err();
+            assert!(!error.message().contains("hunter2"), "{error}");
+        }
     }
 }

@@ -1,11 +1,29 @@
-//! All object storage: the checked [`Location`] type, and stores that reach only what they were given.
+//! All object storage: the checked [`Location`] type, stores that reach only what they were given, and
+//! credentials that let an engine reach one table's folders.
 
+mod azure;
 mod connection;
+mod credential;
+mod endpoint;
+mod environment;
+mod gcs;
 mod local;
 mod location;
 mod s3;
+mod scope;
+mod settings;
 mod store;
+#[cfg(test)]
+mod tests;
+mod transport;
 
-pub use connection::{Connection, ConnectionSettings};
+pub use connection::Connection;
+pub use credential::Credential;
 pub use location::{Location, Scheme};
+pub use s3::{SignRequest, SignedRequest};
+pub use scope::Scope;
+pub use settings::ConnectionSettings;
 pub use store::{FileInfo, Listing, Store, failed};
+
+/// Settings for an engine's file reader, under Iceberg's property names.
+pub type EngineConfig = std::collections::BTreeMap<String, String>;

@@ -1,5 +1,6 @@
 //! Reads and writes files, in the folders that it was given and nowhere else.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,11 +8,16 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, WriteMultipart};
 
 use super::Location;
 use super::local::LocalFolder;
 use crate::error::{Error, ErrorKind, Result};
+
+/// Larger files go to a remote store in parts, so that each request is short and can be retried.
+const MAX_SINGLE_PUT_BYTES: usize = 32 << 20;
+const PART_BYTES: usize = 8 << 20;
+const CONCURRENT_PARTS: usize = 4;
 
 /// A set of folders, each with the client that reaches it. Every call checks its location first.
 #[derive(Clone, Debug, Default)]
@@ -19,12 +25,19 @@ pub struct Store {
     areas: Arc<[Area]>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Area {
     folder: Location,
     /// Takes paths from the root of the bucket or disk.
     client: Arc<dyn ObjectStore>,
     writable: bool,
+}
+
+/// Without the client, which would print its keys.
+impl fmt::Debug for Area {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (writable: {})", self.folder, self.writable)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,6 +151,9 @@ impl Store {
     /// Writes a file whole or not at all, replacing one that is there.
     pub async fn put(&self, location: &Location, content: Bytes) -> Result<()> {
         let (client, path) = self.writing_client(location)?;
+        if content.len() > MAX_SINGLE_PUT_BYTES && location.local_path().is_none() {
+            return put_in_parts(&*client, &path, content).await.map_err(failed(location));
+        }
         client.put(&path, content.into()).await.map(drop).map_err(failed(location))
     }
 
@@ -198,6 +214,19 @@ impl Store {
     }
 }
 
+async fn put_in_parts(client: &dyn ObjectStore, path: &Path, mut content: Bytes) -> object_store::Result<()> {
+    let mut upload = WriteMultipart::new_with_chunk_size(client.put_multipart(path).await?, PART_BYTES);
+    while !content.is_empty() {
+        if let Err(error) = upload.wait_for_capacity(CONCURRENT_PARTS).await {
+            // The first failure is the one to report.
+            upload.abort().await.ok();
+            return Err(error);
+        }
+        upload.put(content.split_to(content.len().min(PART_BYTES)));
+    }
+    upload.finish().await.map(drop)
+}
+
 /// Leaves out files whose names no [`Location`] can hold: no table can refer to them.
 fn file_infos(
     folder: &Location,
@@ -219,6 +248,11 @@ fn file_info(location: Location, meta: &ObjectMeta) -> FileInfo {
         modified_ms: meta.last_modified.timestamp_millis(),
         etag: meta.e_tag.clone(),
     }
+}
+
+/// Wraps an error of ours so that [`failed`] gives it back.
+pub(super) fn carried(error: Error) -> object_store::Error {
+    object_store::Error::Generic { store: "storage", source: Box::new(error) }
 }
 
 /// Turns a client's failure at `location` into ours.

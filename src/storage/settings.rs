@@ -1,0 +1,139 @@
+//! What an administrator says about a connection.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::azure::{AzureSettings, OneLake};
+use super::gcs::GcsSettings;
+use super::s3::S3Settings;
+use super::{Location, Scheme};
+use crate::error::{Error, Result, ensure};
+
+const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
+const MAX_TIMEOUT_SECONDS: u64 = 3600;
+
+/// Both the wire form of a connection and its stored form, which is encrypted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", try_from = "Written")]
+pub struct ConnectionSettings {
+    pub name: String,
+    pub url: Location,
+    pub read_only: bool,
+    /// Where files generated for this connection's tables go, instead of the warehouse.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub translation_location: Option<Location>,
+    pub timeout_seconds: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub s3: Option<S3Settings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub azure: Option<AzureSettings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gcs: Option<GcsSettings>,
+}
+
+/// The settings as they may be written, with `onelake` standing in for `url`.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct Written {
+    name: String,
+    url: Option<Location>,
+    onelake: Option<OneLake>,
+    #[serde(default)]
+    read_only: bool,
+    translation_location: Option<Location>,
+    timeout_seconds: Option<u64>,
+    s3: Option<S3Settings>,
+    azure: Option<AzureSettings>,
+    gcs: Option<GcsSettings>,
+}
+
+impl TryFrom<Written> for ConnectionSettings {
+    type Error = Error;
+
+    fn try_from(written: Written) -> Result<Self> {
+        let Written { name, url, onelake, read_only, translation_location, timeout_seconds, s3, azure, gcs } =
+            written;
+        let url = match (url, onelake) {
+            (Some(url), None) => url,
+            (None, Some(onelake)) => onelake.location()?,
+            _ => return Err(Error::invalid("A connection has either `url` or `onelake`")),
+        };
+        let timeout_seconds = timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        Ok(Self { name, url, read_only, translation_location, timeout_seconds, s3, azure, gcs })
+    }
+}
+
+impl ConnectionSettings {
+    /// A connection that signs in as the server does, from the environment.
+    pub fn ambient(name: String, url: Location, read_only: bool) -> Self {
+        Self {
+            name,
+            url,
+            read_only,
+            translation_location: None,
+            timeout_seconds: DEFAULT_TIMEOUT_SECONDS,
+            s3: None,
+            azure: None,
+            gcs: None,
+        }
+    }
+
+    pub fn without_secrets(&self) -> Self {
+        Self {
+            s3: self.s3.as_ref().map(S3Settings::without_secrets),
+            azure: self.azure.as_ref().map(AzureSettings::without_secrets),
+            gcs: self.gcs.as_ref().map(GcsSettings::without_secrets),
+            ..self.clone()
+        }
+    }
+
+    /// Fills in the secrets that an edit left out, unless the edit would send them somewhere new.
+    pub fn keep_secrets_of(&mut self, stored: &Self) {
+        match (self.url.scheme(), &stored.s3, &stored.azure, &stored.gcs) {
+            (Scheme::S3, Some(old), ..) => self.s3.iter_mut().for_each(|new| new.keep_secrets_of(old)),
+            (Scheme::Azure, _, Some(old), _) => {
+                let same_account = self.url.host() == stored.url.host();
+                self.azure.get_or_insert_default().keep_secrets_of(old, same_account);
+            }
+            (Scheme::Gcs, .., Some(old)) => self.gcs.get_or_insert_default().keep_secrets_of(old),
+            _ => {}
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure!(
+            (1..=MAX_TIMEOUT_SECONDS).contains(&self.timeout_seconds),
+            "`timeout-seconds` must be between 1 and {MAX_TIMEOUT_SECONDS}"
+        );
+        let (url, scheme) = (&self.url, self.url.scheme());
+        ensure!(
+            scheme == Scheme::File || !url.key().contains('?'),
+            "A connection's url can't have a `?` part. A shared access signature goes in `azure.sas-token`"
+        );
+        ensure!(self.s3.is_none() || scheme == Scheme::S3, "`s3` settings need an s3:// url, not {url}");
+        ensure!(
+            self.azure.is_none() || scheme == Scheme::Azure,
+            "`azure` settings need an abfss:// url, not {url}"
+        );
+        ensure!(self.gcs.is_none() || scheme == Scheme::Gcs, "`gcs` settings need a gs:// url, not {url}");
+        Ok(())
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds)
+    }
+}
+
+/// Refuses a value that can't go in a header, such as one pasted with its newline. Doesn't repeat the value.
+pub(super) fn check_header_text(setting: &str, value: Option<&str>) -> Result<()> {
+    const MAX_BYTES: usize = 16 * 1024;
+    let fits = |text: &str| {
+        (1..=MAX_BYTES).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
+    };
+    ensure!(
+        value.is_none_or(fits),
+        "`{setting}` must be 1 to {MAX_BYTES} printable ASCII characters, with no space or line break"
+    );
+    Ok(())
+}
