@@ -3,6 +3,7 @@
 mod avro;
 pub mod commit;
 pub mod create;
+pub mod expression;
 #[cfg(test)]
 mod fixtures;
 pub mod function;
@@ -16,10 +17,12 @@ pub mod position_deletes;
 mod properties;
 pub mod puffin;
 pub mod requirement;
+pub mod scan;
 pub mod schema;
 mod schema_rules;
 pub mod snapshot;
 pub mod sort;
+mod transform;
 pub mod types;
 pub mod update;
 pub mod value;

@@ -24,6 +24,8 @@ pub struct ReadLimits {
     pub total_bytes: u64,
     /// All Avro values walked under one [`ReadBudget`].
     pub total_values: u64,
+    /// The memory for what can't be streamed: a manifest list, or the entries of a snapshot's delete files.
+    pub held_bytes: u64,
 }
 
 impl Default for ReadLimits {
@@ -37,6 +39,7 @@ impl Default for ReadLimits {
             block_bytes: 64 * MIB,
             total_bytes: 8192 * MIB,
             total_values: 10_000_000_000,
+            held_bytes: 2048 * MIB,
         }
     }
 }
@@ -65,6 +68,10 @@ impl ReadBudget {
         spend(&self.0.bytes, bytes, self.limits().total_bytes, "Bytes of metadata read")
     }
 
+    pub fn check_held(&self, bytes: usize) -> Result<()> {
+        check("Bytes of metadata held in memory", bytes as u64, self.limits().held_bytes, SHRINK)
+    }
+
     pub(super) fn spend_values(&self, values: u64) -> Result<()> {
         spend(&self.0.values, values, self.limits().total_values, "Values in manifests")
     }
@@ -72,15 +79,19 @@ impl ReadBudget {
 
 fn spend(used: &AtomicU64, amount: u64, limit: u64, what: &str) -> Result<()> {
     let total = used.fetch_add(amount, Ordering::Relaxed).saturating_add(amount);
-    if total > limit { Err(exceeded(what, total, limit, SHRINK)) } else { Ok(()) }
+    check(what, total, limit, SHRINK)
 }
 
 /// Checks a limit on one file.
 pub(super) fn within(what: &str, seen: u64, limit: u64) -> Result<()> {
-    if seen > limit { Err(exceeded(what, seen, limit, REWRITE)) } else { Ok(()) }
+    check(what, seen, limit, REWRITE)
 }
 
-fn exceeded(what: &str, seen: u64, limit: u64, remedy: &str) -> Error {
-    Error::new(ErrorKind::TooLarge, format!("{what}: at least {seen}, and the limit is {limit}. {remedy}"))
-        .with_code("metadata-too-large")
+#[inline]
+fn check(what: &str, seen: u64, limit: u64, remedy: &str) -> Result<()> {
+    if seen <= limit {
+        return Ok(());
+    }
+    let message = format!("{what}: at least {seen}, and the limit is {limit}. {remedy}");
+    Err(Error::new(ErrorKind::TooLarge, message).with_code("metadata-too-large"))
 }

@@ -67,6 +67,27 @@ impl DataFile {
     pub fn is_deletion_vector(&self) -> bool {
         self.content == FileContent::PositionDeletes && self.format == FileFormat::Puffin
     }
+
+    /// Roughly, in bytes.
+    pub fn size_in_memory(&self) -> usize {
+        let Metrics { column_sizes, value_counts, null_value_counts, nan_value_counts, .. } = &self.metrics;
+        let counts =
+            [column_sizes, value_counts, null_value_counts, nan_value_counts].map(|c| size_of_val(&*c.0));
+        let bounds = [&self.metrics.lower_bounds, &self.metrics.upper_bounds]
+            .map(|bounds| size_of_val(&*bounds.ends) + bounds.bytes.len());
+        let partition = self.partition.iter().map(|value| match value {
+            Some(Value::String(text)) => size_of::<Value>() + text.len(),
+            Some(Value::Bytes(bytes)) => size_of::<Value>() + bytes.len(),
+            _ => size_of::<Value>(),
+        });
+        let others = [
+            size_of::<Self>() + self.path.len(),
+            self.referenced_data_file.as_ref().map_or(0, String::len),
+            self.key_metadata.as_ref().map_or(0, Vec::len),
+            size_of_val(&*self.split_offsets) + size_of_val(&*self.equality_ids),
+        ];
+        partition.chain(counts).chain(bounds).chain(others).sum()
+    }
 }
 
 /// What is known of a file's columns, by field id. Whatever is absent is unknown.

@@ -37,6 +37,13 @@ impl ManifestFile {
     pub fn may_have_live_files(&self) -> bool {
         self.added_files_count != Some(0) || self.existing_files_count != Some(0)
     }
+
+    /// Roughly, in bytes.
+    pub fn size_in_memory(&self) -> usize {
+        let bounds = self.partitions.iter().flat_map(|summary| [&summary.lower_bound, &summary.upper_bound]);
+        let binary: usize = bounds.chain([&self.key_metadata]).flatten().map(Vec::len).sum();
+        size_of::<Self>() + self.path.len() + size_of_val(&*self.partitions) + binary
+    }
 }
 
 /// The values of one partition field in a manifest. Bounds cover those that are neither null nor NaN.

@@ -72,7 +72,7 @@ fn write(of_type: &T, value: &Value) -> Option<Json> {
         (Value::Long(n), T::TimestamptzNs) => format(from_nanos(*n), "%FT%T%.9f+00:00"),
         (Value::String(text), T::String) => text.as_str().into(),
         (Value::Bytes(bytes), T::Uuid) => Uuid::from_slice(bytes).ok()?.to_string().into(),
-        (Value::Bytes(bytes), T::Fixed(_) | T::Binary) => hex::encode(bytes).into(),
+        (Value::Bytes(bytes), T::Fixed(_) | T::Binary) => hex::encode_upper(bytes).into(),
         _ => return None,
     })
 }

@@ -29,7 +29,7 @@ fn every_type_has_the_json_and_binary_forms_of_the_specification() {
         ("timestamptz_ns", json!("1969-12-31T23:59:59.999999999+00:00"), "ffffffffffffffff"),
         ("string", json!("é"), "c3a9"),
         ("uuid", json!(uuid), &uuid.replace('-', "")),
-        ("fixed[2]", json!("00ff"), "00ff"),
+        ("fixed[2]", json!("00FF"), "00ff"),
         ("binary", json!(""), ""),
     ] {
         let value = Value::from_json(&of(name), &json).unwrap();
