@@ -3,7 +3,9 @@
 //! The product is the `sandur` binary and its HTTP API; `docs/architecture.md` describes the modules.
 
 mod access;
+mod catalog;
 mod clock;
+mod cpu;
 mod delta;
 mod error;
 mod iceberg;

@@ -1,1 +1,43 @@
-//! The Delta format by itself: the log, its schema and deletion vectors. No Iceberg.
+//! The Delta format by itself: the log, its checkpoints, statistics and deletion vectors.
+//!
+//! Every byte is read through a [`Store`](crate::storage::Store), so no path in a log can lead
+//! outside the table's folders. `delta_kernel` says what each file in a log is and which
+//! checkpoints are whole; it is given no way to reach storage.
+
+mod actions;
+mod checkpoint;
+mod commit;
+mod deletion_vector;
+mod footer;
+mod log;
+mod mark;
+mod path;
+mod protocol;
+mod schema;
+mod snapshot;
+mod stats;
+#[cfg(test)]
+pub mod testing;
+mod value;
+
+use std::fmt::Display;
+
+pub use actions::{Add, Metadata};
+pub use commit::Commit;
+pub use deletion_vector::DeletionVector;
+pub use footer::{FileField, FileType, Footer, LeafStats};
+pub use log::Log;
+pub use mark::{Mark, commits_after, probe};
+pub use path::{FileKey, path_hash, resolve};
+pub use protocol::Protocol;
+pub use schema::{ColumnMapping, DataType, Field, Primitive};
+pub use snapshot::{Snapshot, duplicate_file};
+pub use stats::{StatsColumn, StatsReader};
+pub use value::{Scalar, parse_partition_value};
+
+use crate::error::Error;
+use crate::storage::Location;
+
+fn damaged(code: &'static str, file: &Location, cause: impl Display) -> Error {
+    Error::refused(code, format!("{file} is damaged: {cause}. Restore the file from a backup"))
+}

@@ -1,1 +1,49 @@
 //! A Delta snapshot in, Iceberg metadata and notes out.
+//!
+//! A [`Plan`] says how the files of one Delta schema become manifest entries. [`Findings`] are what
+//! Parquet footers add to that. A [`View`] is the Iceberg table so far: its ids, schemas and snapshots.
+
+mod columns;
+mod entry;
+mod findings;
+mod identity;
+mod metadata;
+mod partition;
+mod plan;
+mod schema;
+mod view;
+
+use chrono_tz::Tz;
+
+pub use entry::{Facts, Oddities};
+pub use findings::{Findings, Verdict};
+pub use plan::{Hints, Plan};
+pub use view::{Operation, RECENT_MS, RECENT_VERSIONS, Stamp, Version, View};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// 2 or 3.
+    pub format_version: u8,
+    /// How many Delta versions are kept as snapshots.
+    pub history: u32,
+    /// Whether the first translation also covers earlier versions that are still in the log.
+    pub backfill: bool,
+    /// The zone of timestamp partition values that name none. UTC if absent.
+    pub time_zone: Option<Tz>,
+    pub ignore_stats: bool,
+    /// Keeps columns that some readers get wrong because their files lack field ids.
+    pub keep_unsafe_columns: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            format_version: 2,
+            history: 100,
+            backfill: false,
+            time_zone: None,
+            ignore_stats: false,
+            keep_unsafe_columns: false,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Keeps a Delta table's Iceberg metadata current, with work in proportion to each commit.
+//!
+//! Manifests are small, and an [`index`] says which one lists a file, so a commit rewrites only those
+//! that it touches. Nothing here publishes: a conversion writes new files and says which they are.
+
+mod batch;
+mod commit;
+mod conversion;
+mod files;
+mod footers;
+mod index;
+mod output;
+mod rebuild;
+mod state;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use self::conversion::Conversion;
+use self::output::Output;
+pub use crate::delta::{Mark, probe};
+use crate::error::Result;
+use crate::storage::{Location, Store};
+use crate::translate::Note;
+pub use crate::translate::to_iceberg::Options;
+
+/// How many footers a load reads beyond those that it can't do without.
+pub const FOOTERS_PER_LOAD: usize = 256;
+
+#[derive(Clone)]
+pub struct Request {
+    /// Reaches the table's folder and its approved extra roots.
+    pub source: Store,
+    pub folder: Location,
+    pub output: Store,
+    /// For this table alone.
+    pub output_folder: Location,
+    pub table_uuid: Uuid,
+    pub options: Options,
+    /// The `state` of the last published conversion.
+    pub previous: Option<Location>,
+    /// Up to [`FOOTERS_PER_LOAD`], a conversion of new commits spends this on their files only.
+    pub footer_budget: usize,
+    pub now_ms: i64,
+}
+
+#[derive(Debug)]
+pub struct Converted {
+    pub mark: Mark,
+    pub metadata_location: Location,
+    pub metadata_json: Bytes,
+    pub state: Location,
+    /// All that hold now.
+    pub notes: Vec<Note>,
+    pub footers_verified: u64,
+    pub footers_total: u64,
+    /// To be deleted if this conversion isn't published.
+    pub written: Vec<Location>,
+    /// What the previous conversion needed and this one doesn't.
+    pub obsolete: Vec<Location>,
+}
+
+/// Translates up to the newest version, and checks footers within the budget. A failure leaves no file.
+pub async fn convert(request: Request) -> Result<Converted> {
+    let output = Arc::new(Output::new(request.output.clone(), request.output_folder.clone()));
+    let converted = Conversion::run(request, output.clone()).await;
+    if converted.is_err() {
+        output.remove_all().await;
+    }
+    converted
+}

@@ -1,0 +1,145 @@
+//! Values as the log spells them.
+
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
+use chrono_tz::Tz;
+
+use super::Primitive;
+
+#[derive(Clone, Debug, PartialEq, PartialOrd)]
+pub enum Scalar {
+    Boolean(bool),
+    /// Also a byte, a short, and a date in days since 1970.
+    Int(i32),
+    /// Also a timestamp of either kind, in microseconds since 1970.
+    Long(i64),
+    Float(f32),
+    Double(f64),
+    /// Unscaled.
+    Decimal(i128),
+    String(String),
+    Binary(Vec<u8>),
+}
+
+/// A partition value that isn't NULL, and whether `zone` had to be assumed. `None` if it isn't a `kind`.
+pub fn parse_partition_value(text: &str, kind: &Primitive, zone: Tz) -> Option<(Scalar, bool)> {
+    let value = match kind {
+        Primitive::String => Scalar::String(text.to_owned()),
+        Primitive::Binary => Scalar::Binary(text.as_bytes().to_vec()),
+        Primitive::Boolean => Scalar::Boolean(text.to_ascii_lowercase().parse().ok()?),
+        Primitive::Byte | Primitive::Short | Primitive::Integer => Scalar::Int(text.parse().ok()?),
+        Primitive::Long => Scalar::Long(text.parse().ok()?),
+        Primitive::Float => Scalar::Float(text.parse().ok()?),
+        Primitive::Double => Scalar::Double(text.parse().ok()?),
+        Primitive::Decimal { precision, scale } => {
+            let (unscaled, is_exact) = parse_decimal(text, *scale)?;
+            (is_exact && unscaled.abs() <= largest_decimal(*precision))
+                .then_some(Scalar::Decimal(unscaled))?
+        }
+        Primitive::Date => Scalar::Int(parse_date(text)?),
+        Primitive::TimestampNtz => Scalar::Long(micros(parse_timestamp(text)?.0, 0)),
+        Primitive::Timestamp => match parse_timestamp(text)? {
+            (local, Some(offset)) => Scalar::Long(micros(local, offset)),
+            (local, None) => return Some((Scalar::Long(micros(local, offset_in(zone, local)?)), true)),
+        },
+        Primitive::Variant | Primitive::Other(_) => return None,
+    };
+    Some((value, false))
+}
+
+/// As Java does: a repeated local time is its first occurrence, and a skipped one has the earlier offset.
+fn offset_in(zone: Tz, local: NaiveDateTime) -> Option<i32> {
+    let before_gap = || Some(zone.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1))?));
+    let offset = zone.offset_from_local_datetime(&local).earliest().or_else(before_gap)?;
+    Some(offset.fix().local_minus_utc())
+}
+
+pub(super) fn micros(local: NaiveDateTime, offset_seconds: i32) -> i64 {
+    local.and_utc().timestamp_micros() - i64::from(offset_seconds) * 1_000_000
+}
+
+pub(super) fn largest_decimal(precision: u8) -> i128 {
+    10_i128.saturating_pow(precision.into()) - 1
+}
+
+/// The nearest unscaled value, and whether it is exact. The text may have an exponent.
+pub(super) fn parse_decimal(text: &str, scale: u8) -> Option<(i128, bool)> {
+    let (number, exponent) = match text.split_once(['e', 'E']) {
+        Some((number, exponent)) => (number, exponent.parse::<i16>().ok()?),
+        None => (text, 0),
+    };
+    let unsigned = number.strip_prefix(['-', '+']).unwrap_or(number);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let count = i64::try_from(whole.len() + fraction.len()).ok().filter(|&count| count > 0)?;
+    let kept = i64::try_from(whole.len()).ok()? + i64::from(exponent) + i64::from(scale);
+    let (mut unscaled, mut is_exact) = (0_i128, true);
+    for (position, digit) in (0..).zip(whole.chars().chain(fraction.chars())) {
+        let digit = digit.to_digit(10)?;
+        if position < kept {
+            unscaled = unscaled.checked_mul(10)?.checked_add(digit.into())?;
+        } else {
+            is_exact &= digit == 0;
+            unscaled = unscaled.checked_add((position == kept && digit >= 5).into())?;
+        }
+    }
+    if kept > count && unscaled != 0 {
+        unscaled = unscaled.checked_mul(10_i128.checked_pow((kept - count).try_into().ok()?)?)?;
+    }
+    Some((if number.starts_with('-') { -unscaled } else { unscaled }, is_exact))
+}
+
+pub(super) fn parse_date(text: &str) -> Option<i32> {
+    (date(text)? - DateTime::UNIX_EPOCH.date_naive()).num_days().try_into().ok()
+}
+
+fn date(text: &str) -> Option<NaiveDate> {
+    let mut parts = text.rsplitn(3, '-');
+    let (day, month, year) = (parts.next()?, parts.next()?, parts.next()?);
+    NaiveDate::from_ymd_opt(year.parse().ok()?, month.parse().ok()?, day.parse().ok()?)
+}
+
+/// The local time and, if the text gives one, its offset from UTC in seconds. A date is its midnight.
+pub(super) fn parse_timestamp(text: &str) -> Option<(NaiveDateTime, Option<i32>)> {
+    let Some((day, rest)) = text.split_once(['T', ' ']) else {
+        return Some((date(text)?.and_time(NaiveTime::MIN), None));
+    };
+    let (clock, zone) = rest.split_at(rest.find(['Z', '+', '-', ' ']).unwrap_or(rest.len()));
+    let offset = match zone.trim_start() {
+        "" => None,
+        "Z" | "UTC" => Some(0),
+        offset if offset.len() == 3 => Some(offset.parse::<i32>().ok()? * 3600),
+        offset if offset.len() <= 6 => Some(offset.parse::<FixedOffset>().ok()?.local_minus_utc()),
+        _ => return None,
+    };
+    let (clock, fraction) = clock.split_once('.').unwrap_or((clock, ""));
+    let mut digits = fraction.chars().chain(std::iter::repeat('0')).take(6);
+    let micros = digits.try_fold(0, |micros, digit| Some(micros * 10 + digit.to_digit(10)?))?;
+    let mut parts = clock.splitn(3, ':').map(|part| part.parse().ok());
+    let (hour, minute, second) = (parts.next()??, parts.next()??, parts.next().unwrap_or(Some(0))?);
+    Some((date(day)?.and_hms_micro_opt(hour, minute, second, micros)?, offset))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_are_parsed_without_passing_through_a_double() {
+        let digits = "12345678901234567890123456789012345678";
+        assert_eq!(parse_decimal(digits, 0), Some((digits.parse().unwrap(), true)));
+        assert_eq!(parse_decimal("-1.5E+3", 2), Some((-150_000, true)));
+        assert_eq!(parse_decimal("0E-18", 18), Some((0, true)));
+        assert_eq!(parse_decimal("0.29999999999999993", 2), Some((30, false)));
+        assert_eq!(parse_decimal("1e300", 0), None);
+        assert_eq!(parse_decimal("-", 0), None);
+    }
+
+    #[test]
+    fn a_timestamp_without_a_zone_is_read_in_the_given_one() {
+        let parse = |text| parse_partition_value(text, &Primitive::Timestamp, Tz::America__Los_Angeles);
+        let instant = |text| parse(text).unwrap().0;
+        assert_eq!(parse("1970-01-01 00:00:00.12"), Some((Scalar::Long(8 * 3_600_000_000 + 120_000), true)));
+        assert_eq!(parse("1969-12-31T23:59:59.999999Z"), Some((Scalar::Long(-1), false)));
+        assert_eq!(instant("2024-03-10 02:30:00"), instant("2024-03-10T10:30:00Z"));
+        assert_eq!(instant("2024-11-03 01:30:00"), instant("2024-11-03T01:30:00-07:00"));
+    }
+}

@@ -1,0 +1,241 @@
+//! One Delta file as an Iceberg data file, first by the log and then by its footer.
+
+use std::collections::{BTreeSet, HashMap};
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use super::columns::Column;
+use super::plan::Leaf;
+use crate::delta::{Add, FileField, Footer, LeafStats, Scalar, parse_partition_value};
+use crate::error::{Error, Result};
+use crate::iceberg::manifest::{Bounds, Counts, DataFile, Metrics};
+use crate::iceberg::types::PrimitiveType;
+use crate::iceberg::value::{MICROS_PER_DAY, Value};
+use crate::storage::Location;
+
+/// What Hive calls NULL in a folder's name. Some writers copy it into the log.
+const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+/// Spark's two calendars agree on dates from 1582-10-15, and on times from 1900.
+const FIRST_GREGORIAN_DAY: i64 = -141_427;
+const FIRST_UNSHIFTED_MICROS: i64 = -25_567 * MICROS_PER_DAY;
+
+/// What is worth keeping of a footer. Files from the same writer and schema have the same facts.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Facts {
+    pub(super) fields: Vec<FileField>,
+    /// The entry isn't what the log alone gives, so making it again needs the footer again.
+    pub is_corrected: bool,
+    pub(super) is_log_wrong: bool,
+    pub(super) has_hybrid_dates: bool,
+    /// The physical paths of NOT NULL columns that hold nulls.
+    pub(super) unexpected_nulls: Vec<Vec<String>>,
+}
+
+/// What the log says about some files that bears on the whole table, by field id.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Oddities {
+    pub(super) assumed_zones: BTreeSet<i32>,
+    pub(super) unexpected_nulls: BTreeSet<i32>,
+}
+
+impl Oddities {
+    pub fn include(&mut self, other: Self) {
+        self.assumed_zones.extend(other.assumed_zones);
+        self.unexpected_nulls.extend(other.unexpected_nulls);
+    }
+}
+
+impl Plan {
+    /// The record count is 0 if the log has none. The time field is left for [`Self::place_in_time`].
+    pub fn data_file(&self, add: &Add, location: &Location, oddities: &mut Oddities) -> Result<DataFile> {
+        let stats = self.stats.read(add);
+        let record_count = stats.rows.and_then(|rows| i64::try_from(rows).ok()).unwrap_or(0);
+        let mut metrics = Metrics::default();
+        let is_described = record_count > 0 && !self.options.ignore_stats;
+        for (leaf, column) in self.leaves.iter().zip(stats.columns).filter(|_| is_described) {
+            if let Some(nulls) = column.nulls.and_then(|nulls| i64::try_from(nulls).ok()) {
+                metrics.value_counts.push(leaf.id, record_count);
+                metrics.null_value_counts.push(leaf.id, nulls);
+                if leaf.is_not_null && nulls > 0 {
+                    oddities.unexpected_nulls.insert(leaf.id);
+                }
+            }
+            if let Some(lower) = column.lower {
+                metrics.lower_bounds.push(leaf.id, &value(lower));
+            }
+            if let Some(upper) = column.upper {
+                metrics.upper_bounds.push(leaf.id, &value(upper));
+            }
+        }
+        let partition =
+            self.partition_columns.iter().map(|column| self.partition_value(add, column, oddities));
+        Ok(DataFile {
+            path: location.as_str().to_owned(),
+            spec_id: self.spec.spec_id,
+            partition: partition.collect::<Result<_>>()?,
+            record_count,
+            file_size_in_bytes: add.size.try_into().unwrap_or(0),
+            metrics,
+            ..DataFile::default()
+        })
+    }
+
+    fn partition_value(&self, add: &Add, column: &Column, oddities: &mut Oddities) -> Result<Option<Value>> {
+        let (Some(text), Some(kind)) = (add.partition_value(&column.physical_name), column.primitive())
+        else {
+            return Ok(None);
+        };
+        match parse_partition_value(text, kind, self.options.time_zone.unwrap_or(Tz::UTC)) {
+            Some((scalar, is_zone_assumed)) => {
+                if is_zone_assumed {
+                    oddities.assumed_zones.insert(column.id);
+                }
+                Ok(Some(value(scalar)))
+            }
+            None if text == HIVE_NULL => Ok(None),
+            None => Err(Error::refused(
+                "invalid-partition-value",
+                format!(
+                    "The log gives {} the value {text:?} for `{}`, which is no {kind}. Rewrite that partition",
+                    add.path, column.name
+                ),
+            )),
+        }
+    }
+
+    /// Sets the time field of `file`, if the spec has one. False if the bounds don't prove one value,
+    /// or no longer prove the one that it had.
+    pub fn place_in_time(&self, file: &mut DataFile) -> bool {
+        let Some(field) = &self.time_field else { return true };
+        let proven = field.value(file);
+        if file.partition.len() == self.partition_columns.len() {
+            file.partition.push(proven.clone().flatten());
+        }
+        proven.as_ref() == file.partition.last()
+    }
+
+    /// Takes out of `file` whatever its footer contradicts.
+    ///
+    /// With a deletion vector the log may rightly describe the remaining rows only.
+    pub fn correct(&self, file: &mut DataFile, footer: Footer, has_vector: bool) -> Facts {
+        let (rows, size) = (footer.rows.try_into().unwrap_or(0), footer.size.try_into().unwrap_or(0));
+        let is_miscounted = file.record_count != 0 && file.record_count != rows;
+        let is_misstated = is_miscounted || file.file_size_in_bytes != size;
+        (file.record_count, file.file_size_in_bytes) = (rows, size);
+        if is_miscounted {
+            file.metrics = Metrics::default();
+        }
+        let in_footer: HashMap<_, _> = footer.leaves.iter().map(|leaf| (&leaf.path, leaf)).collect();
+        let (mut contradicted, mut shifted, mut unexpected_nulls) = (Vec::new(), Vec::new(), Vec::new());
+        for leaf in &self.leaves {
+            let Some(actual) = in_footer.get(&leaf.path) else { continue };
+            let logged = Logged::of(file, leaf);
+            let range =
+                actual.range.clone().and_then(|(min, max)| Some((as_type(min, leaf)?, as_type(max, leaf)?)));
+            let least = range.as_ref().map(|(min, _)| min).or(logged.lower.as_ref());
+            if footer.is_hybrid_calendar && least.is_some_and(|least| is_shifted(least, &leaf.of_type)) {
+                shifted.push(leaf.id);
+            } else if logged.is_contradicted_by(actual, range, rows) {
+                contradicted.push(leaf.id);
+            }
+            if leaf.is_not_null && actual.has_null {
+                unexpected_nulls.push(leaf.path.clone());
+            }
+        }
+        let unsound = [contradicted.as_slice(), &shifted].concat();
+        if !unsound.is_empty() {
+            file.metrics = without(&file.metrics, &unsound);
+        }
+        Facts {
+            fields: footer.fields,
+            is_corrected: is_misstated || !unsound.is_empty(),
+            is_log_wrong: is_misstated || !(contradicted.is_empty() || has_vector),
+            has_hybrid_dates: !shifted.is_empty(),
+            unexpected_nulls,
+        }
+    }
+}
+
+/// What an entry claims about one column.
+struct Logged {
+    lower: Option<Value>,
+    upper: Option<Value>,
+    nulls: Option<i64>,
+}
+
+impl Logged {
+    fn of(file: &DataFile, leaf: &Leaf) -> Self {
+        let bound = |bounds: &Bounds| Value::from_bytes(&leaf.of_type, bounds.get(leaf.id)?).ok();
+        Self {
+            lower: bound(&file.metrics.lower_bounds),
+            upper: bound(&file.metrics.upper_bounds),
+            nulls: file.metrics.null_value_counts.get(leaf.id),
+        }
+    }
+
+    /// Only claims by which a reader could skip rows count.
+    fn is_contradicted_by(&self, actual: &LeafStats, range: Option<(Value, Value)>, rows: i64) -> bool {
+        let is_outside = range.is_some_and(|(min, max)| {
+            self.lower.as_ref().is_some_and(|lower| min < *lower)
+                || self.upper.as_ref().is_some_and(|upper| max > *upper)
+        });
+        is_outside
+            || (actual.has_null && self.nulls == Some(0))
+            || (actual.has_value && self.nulls == Some(rows))
+    }
+}
+
+fn is_shifted(least: &Value, of_type: &PrimitiveType) -> bool {
+    match (of_type, least.as_i64()) {
+        (PrimitiveType::Date, Some(day)) => day < FIRST_GREGORIAN_DAY,
+        (PrimitiveType::Timestamptz, Some(micros)) => micros < FIRST_UNSHIFTED_MICROS,
+        _ => false,
+    }
+}
+
+/// A value of the file's type as one of the column's, which may have been widened since.
+fn as_type(stored: Scalar, leaf: &Leaf) -> Option<Value> {
+    let promoted = match (value(stored), &leaf.of_type) {
+        (Value::Int(narrow), PrimitiveType::Long) => Value::Long(narrow.into()),
+        (Value::Float(narrow), PrimitiveType::Double) => Value::Double(narrow.into()),
+        (other, _) => other,
+    };
+    promoted.is_of(&leaf.of_type).then_some(promoted)
+}
+
+fn without(metrics: &Metrics, ids: &[i32]) -> Metrics {
+    let counts = |all: &Counts| {
+        let mut kept = Counts::default();
+        all.iter().filter(|(id, _)| !ids.contains(id)).for_each(|(id, count)| kept.push(id, count));
+        kept
+    };
+    let bounds = |all: &Bounds| {
+        let mut kept = Bounds::default();
+        all.iter().filter(|(id, _)| !ids.contains(id)).for_each(|(id, bound)| kept.push_bytes(id, bound));
+        kept
+    };
+    Metrics {
+        value_counts: counts(&metrics.value_counts),
+        null_value_counts: counts(&metrics.null_value_counts),
+        lower_bounds: bounds(&metrics.lower_bounds),
+        upper_bounds: bounds(&metrics.upper_bounds),
+        ..Metrics::default()
+    }
+}
+
+fn value(scalar: Scalar) -> Value {
+    match scalar {
+        Scalar::Boolean(value) => Value::Boolean(value),
+        Scalar::Int(value) => Value::Int(value),
+        Scalar::Long(value) => Value::Long(value),
+        Scalar::Float(value) => Value::Float(value),
+        Scalar::Double(value) => Value::Double(value),
+        Scalar::Decimal(unscaled) => Value::Decimal(unscaled),
+        Scalar::String(text) => Value::String(text),
+        Scalar::Binary(bytes) => Value::Bytes(bytes),
+    }
+}

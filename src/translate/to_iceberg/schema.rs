@@ -1,0 +1,165 @@
+//! The Iceberg schema of a version, and the notes on what it leaves out or can't promise.
+
+use super::columns::{Column, Kind, iceberg_type};
+use super::{Findings, Options};
+use crate::delta::Primitive;
+use crate::iceberg::types::{Field, Type};
+use crate::translate::Note;
+
+pub(super) fn fields(columns: &[Column], findings: &Findings, options: &Options) -> (Vec<Field>, Vec<Note>) {
+    let mut builder = Builder { findings, options, notes: Vec::new() };
+    let fields = builder.fields(columns, true);
+    let mut notes = builder.notes;
+    if findings.is_log_wrong {
+        notes.push(Note::table(
+            "wrong-statistics",
+            "The log's statistics, row count or size for some files contradict the files, and were set \
+             aside. Delta readers may skip rows that this table returns. Recompute the statistics",
+        ));
+    }
+    if findings.has_hybrid_dates {
+        notes.push(Note::table(
+            "hybrid-calendar",
+            "Spark wrote dates before 1582-10-15 or times before 1900 in its legacy calendar. Iceberg \
+             readers return them as stored, up to days away from what Spark shows. Rewrite the files with \
+             the rebase mode CORRECTED",
+        ));
+    }
+    (fields, notes)
+}
+
+/// Why a column is left out.
+enum Omission {
+    Type(Primitive),
+    NoIds,
+    NoFields,
+}
+
+struct Builder<'a> {
+    findings: &'a Findings,
+    options: &'a Options,
+    notes: Vec<Note>,
+}
+
+impl Builder<'_> {
+    /// Writers enforce NOT NULL only where no parent can be null, so only there is a field required.
+    fn fields(&mut self, columns: &[Column], is_parent_required: bool) -> Vec<Field> {
+        let mut fields = Vec::new();
+        for column in columns {
+            let is_required = is_parent_required
+                && column.is_not_null
+                && !column.is_partition
+                && !self.findings.nullable.contains(&column.id);
+            let notes_before = self.notes.len();
+            match self.type_of(column, is_required) {
+                Ok(of_type) => {
+                    let field = Field::new(column.id, &column.name, of_type, is_required);
+                    fields.push(Field { doc: column.doc.clone(), ..field });
+                }
+                Err(Omission::NoFields) if self.notes.len() > notes_before => {}
+                Err(omission) => {
+                    self.notes.truncate(notes_before);
+                    self.notes.push(omitted(column, omission));
+                }
+            }
+        }
+        fields
+    }
+
+    fn type_of(&mut self, column: &Column, is_required: bool) -> Result<Type, Omission> {
+        if self.findings.without_ids.contains(&column.id) && !self.options.keep_unsafe_columns {
+            return Err(Omission::NoIds);
+        }
+        self.note_risks(column);
+        Ok(match (&column.kind, column.children.as_slice()) {
+            (Kind::Primitive(primitive), _) => iceberg_type(primitive, self.options.format_version)
+                .ok_or_else(|| Omission::Type(primitive.clone()))?
+                .into(),
+            (Kind::List, [element]) => Type::list(element.id, self.type_of(element, false)?, false),
+            (Kind::Map, [key, value]) => {
+                // Keys that lost a field could come out equal.
+                self.check_whole(key)?;
+                Type::map(key.id, self.type_of(key, false)?, value.id, self.type_of(value, false)?, false)
+            }
+            (_, children) => match self.fields(children, is_required) {
+                fields if fields.is_empty() => return Err(Omission::NoFields),
+                fields => Type::struct_of(fields),
+            },
+        })
+    }
+
+    fn check_whole(&self, column: &Column) -> Result<(), Omission> {
+        let mut trial = Builder { notes: Vec::new(), ..*self };
+        super::columns::all(&column.children).try_for_each(|part| trial.type_of(part, false).map(drop))
+    }
+
+    fn note_risks(&mut self, column: &Column) {
+        let (findings, id) = (self.findings, &column.id);
+        let risks = [
+            (
+                findings.without_ids.contains(id),
+                "unsafe-column-kept",
+                "Some files have no field id for this column. PyIceberg reads it; DuckDB returns NULL, and \
+                 Spark and Trino fail or return NULL. Rewrite the files with IcebergCompatV2 turned on",
+            ),
+            (
+                findings.int96.contains(id),
+                "int96-timestamps",
+                "Some files store this column as INT96. Trino 434 fails on them, and PyIceberg misreads \
+                 years outside 1677-2262. Rewrite the files with 64-bit timestamps",
+            ),
+            (
+                findings.nanoseconds.contains(id),
+                "nanosecond-timestamps",
+                "Some files store this column in nanoseconds, which Delta doesn't allow and readers may \
+                 reject or misread. Rewrite the files with timestamps in microseconds",
+            ),
+            (
+                findings.assumed_zones.contains(id) && self.options.time_zone.is_none(),
+                "time-zone-assumed",
+                "The log gives this partition column's timestamps without a zone, and they were taken as \
+                 UTC. If the writer ran in another zone, set the option `time-zone`",
+            ),
+            (
+                column.is_fixed_width_text,
+                "char-not-padded",
+                "Spark pads `char` values with spaces as it reads a Delta table. Iceberg readers return \
+                 them as stored; use rpad where the width matters",
+            ),
+            (
+                column.is_collated,
+                "collation-ignored",
+                "Iceberg has no collations, so readers compare and sort this column by its bytes. Apply \
+                 the collation in queries",
+            ),
+        ];
+        let holding = risks.into_iter().filter(|(holds, ..)| *holds);
+        self.notes.extend(holding.map(|(_, code, details)| Note::column(code, &column.full_name, details)));
+    }
+}
+
+fn omitted(column: &Column, omission: Omission) -> Note {
+    let (code, details) = match omission {
+        Omission::Type(Primitive::Variant) => (
+            "variant-left-out",
+            "Left out, because Iceberg has variant from format version 3 only. Set the option \
+             `format-version` to 3"
+                .to_owned(),
+        ),
+        Omission::Type(other) => (
+            "unsupported-type-left-out",
+            format!("Left out, because the type {other} isn't translated. Read this column as Delta"),
+        ),
+        Omission::NoFields => {
+            ("unsupported-type-left-out", "Left out, because Iceberg has no struct without fields".to_owned())
+        }
+        Omission::NoIds => (
+            "unsafe-column-left-out",
+            "Left out, because some files have field ids but none for this column or its elements, so \
+             DuckDB would return NULL and Spark and Trino would fail. Rewrite the files with \
+             IcebergCompatV2 turned on, or set the option `keep-unsafe-columns` to read it with PyIceberg"
+                .to_owned(),
+        ),
+    };
+    Note::column(code, &column.full_name, details)
+}
