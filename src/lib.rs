@@ -4,10 +4,12 @@
 
 mod access;
 mod catalog;
+mod cli;
 mod clock;
 mod cpu;
 mod delta;
 mod error;
+mod http;
 mod iceberg;
 mod jobs;
 mod names;
@@ -15,3 +17,5 @@ mod secret;
 mod state;
 mod storage;
 mod translate;
+
+pub use cli::run;

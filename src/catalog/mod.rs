@@ -1,1 +1,101 @@
+//! Warehouses, namespaces, tables, views, commits and shortcuts, and keeping their translations current.
+//!
+//! Every operation takes the [`Call`](crate::access::Call) that asks for it, and checks its grants.
+
+mod commit;
+mod connections;
 pub mod convert;
+mod create;
+mod documents;
+mod entries;
+mod folders;
+mod housekeeping;
+mod load;
+mod locks;
+mod metadata;
+mod namespaces;
+mod paging;
+mod properties;
+mod purge;
+mod setup;
+pub mod shortcuts;
+mod swap;
+mod warehouses;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::Semaphore;
+
+pub use commit::{Change, Edit};
+pub use create::Draft;
+pub use documents::Document;
+pub use entries::Sort;
+pub use load::Loaded;
+pub use namespaces::PropertyChanges;
+pub use paging::{Page, PageRequest};
+pub use warehouses::DEFAULT_WAREHOUSE;
+
+use crate::jobs::{Jobs, Runner};
+use crate::state::{Db, Entry};
+use crate::storage::Location;
+
+/// Translations that run at once; each holds a table's file list in memory.
+const CONCURRENT_CONVERSIONS: usize = 4;
+
+pub struct Settings {
+    /// The database file and the secret key, which no connection may reach.
+    pub private_files: Vec<Location>,
+    /// Only then can engines be expected to read this machine's disk.
+    pub listens_on_loopback: bool,
+    pub cache_bytes: u64,
+    /// How long a generated file outlives the last snapshot that needed it.
+    pub translation_grace_ms: i64,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Catalog(Arc<Shared>);
+
+pub struct Shared {
+    db: Db,
+    jobs: Jobs,
+    settings: Settings,
+    connections: connections::Registry,
+    documents: documents::Cache,
+    /// Commits to one entry queue here, and each leaves the entry it made for the next.
+    commit_queues: locks::Queues<Option<Entry>>,
+    /// Conversions of one table queue here, and each leaves the time at which it looked at the source.
+    conversion_queues: locks::Queues<Option<Instant>>,
+    conversion_slots: Semaphore,
+}
+
+impl Catalog {
+    pub fn new(db: Db, jobs: Jobs, settings: Settings) -> Self {
+        Self(Arc::new(Shared {
+            connections: connections::Registry::new(db.clone()),
+            documents: documents::Cache::new(settings.cache_bytes),
+            commit_queues: locks::Queues::default(),
+            conversion_queues: locks::Queues::default(),
+            conversion_slots: Semaphore::new(CONCURRENT_CONVERSIONS),
+            db,
+            jobs,
+            settings,
+        }))
+    }
+
+    pub fn handle_jobs(&self, runner: &mut Runner) {
+        runner.handle(self, purge::run);
+        runner.handle(self, convert::jobs::verify_footers);
+        runner.handle(self, convert::jobs::convert_ahead);
+    }
+}
+
+impl Deref for Catalog {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}

@@ -223,6 +223,13 @@ impl Db {
             .await
     }
 
+    pub async fn shortcut_entries(&self, warehouse: Id) -> Result<Vec<Entry>> {
+        select_entries!("WHERE n.warehouse_id = $1 AND e.state = 'live' AND e.shortcut IS NOT NULL")
+            .id(warehouse)
+            .all(&self.readers, entry)
+            .await
+    }
+
     /// A warehouse's tables that sort after the table `after.1` of the namespace path `after.0`, in order.
     pub async fn tables_of_warehouse(
         &self,
@@ -242,14 +249,14 @@ impl Db {
         .await
     }
 
-    /// The folder of some linked table that overlaps `folder`.
-    pub async fn linked_folder_overlapping(&self, folder: &Location) -> Result<Option<Location>> {
+    /// Folders of linked tables above, at or below `folder`; at most 100.
+    pub async fn linked_folders_overlapping(&self, folder: &Location) -> Result<Vec<Location>> {
         let candidates = super::folders::overlapping!(
             "SELECT folder FROM entries WHERE shortcut IS NOT NULL",
             "folder",
             folder
         );
-        Ok(candidates.all(&self.readers, |row| row.location("folder")).await?.pop())
+        candidates.all(&self.readers, |row| row.location("folder")).await
     }
 
     /// The folders of an entry that is being purged.

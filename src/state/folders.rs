@@ -54,11 +54,11 @@ impl Db {
 }
 
 impl Tx {
-    /// Fails with [`ErrorKind::InUse`] if the folder overlaps an owned one, whatever other transactions do.
+    /// Fails with [`ErrorKind::Invalid`] if the folder overlaps an owned one, whatever other transactions do.
     pub async fn claim_folder(&mut self, folder: &Location, owner: Id) -> Result<()> {
         self.insert_claim(folder, owner).await.map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists | ErrorKind::NotFound => {
-                Error::new(ErrorKind::InUse, format!("{folder} overlaps the folder of another table or view"))
+                Error::invalid(format!("{folder} overlaps the folder of another table or view"))
             }
             _ => error,
         })

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sql::{Row, sql, unless_in_use};
 use super::{Area, Db, Id, Tx};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::names::NamespaceName;
 
 pub type Properties = IndexMap<String, String>;
@@ -122,13 +122,27 @@ impl Tx {
             .map(drop)
     }
 
+    /// Deletes a namespace if it is empty, and otherwise only makes it stop following its folder.
+    pub async fn unlink_namespace(&mut self, id: Id) -> Result<()> {
+        sql("UPDATE namespaces SET link = NULL WHERE id = $1").id(id).run(self.connection()).await?;
+        sql("DELETE FROM namespaces WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM entries WHERE namespace_id = $1) \
+             AND NOT EXISTS (SELECT 1 FROM namespaces AS child WHERE child.parent_id = $1)")
+            .id(id)
+            .run(self.connection())
+            .await
+            .map(drop)
+    }
+
     /// False if it was gone already. Tables staged in it are given up.
-    pub async fn delete_namespace(&mut self, id: Id, not_empty: Error) -> Result<bool> {
+    pub async fn delete_namespace(&mut self, namespace: &Namespace) -> Result<bool> {
+        let id = namespace.id;
+        let not_empty =
+            || Error::new(ErrorKind::NamespaceNotEmpty, format!("Namespace {} is not empty", namespace.name));
         sql("DELETE FROM entries WHERE namespace_id = $1 AND state = 'staged'")
             .id(id)
             .run(self.connection())
             .await?;
         let deleted = sql("DELETE FROM namespaces WHERE id = $1").id(id).run(self.connection()).await;
-        Ok(unless_in_use(deleted, || not_empty)? == 1)
+        Ok(unless_in_use(deleted, not_empty)? == 1)
     }
 }

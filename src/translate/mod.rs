@@ -25,3 +25,12 @@ impl Note {
         Self { column: Some(column.into()), ..Self::table(code, details) }
     }
 }
+
+impl std::fmt::Display for Note {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.column {
+            Some(column) => write!(f, "{} (column {column}): {}", self.code, self.details),
+            None => write!(f, "{}: {}", self.code, self.details),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Commits to one or several tables, or to a view.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+
+use super::entries::{MAX_SWAP_ATTEMPTS, too_contended};
+use super::folders::check_new_snapshots;
+use super::metadata::Metadata;
+use super::swap::Swap;
+use super::{Catalog, Loaded, Sort};
+use crate::access::{Call, Level};
+use crate::clock::now_ms;
+use crate::error::{Error, Result, ensure};
+use crate::iceberg::requirement::Requirement;
+use crate::iceberg::update::Update;
+use crate::iceberg::view::{ViewRequirement, ViewUpdate};
+use crate::iceberg::{commit, view};
+use crate::names::Identifier;
+use crate::state::{Entry, Kind};
+
+const MAX_TABLES_IN_TRANSACTION: usize = 1000;
+
+pub struct Change {
+    pub identifier: Identifier,
+    pub edit: Edit,
+}
+
+pub enum Edit {
+    Table { requirements: Vec<Requirement>, updates: Vec<Update> },
+    View { requirements: Vec<ViewRequirement>, updates: Vec<ViewUpdate> },
+}
+
+impl Edit {
+    fn sort(&self) -> Sort {
+        match self {
+            Self::Table { .. } => Sort::Table,
+            Self::View { .. } => Sort::View,
+        }
+    }
+
+    fn creates(&self) -> bool {
+        matches!(self, Self::Table { requirements, .. } if requirements.iter().any(|it| matches!(it, Requirement::AssertCreate)))
+    }
+
+    /// `parent` is the current metadata and its file. `None` if nothing changes.
+    fn apply(&self, parent: Option<(&Metadata, &str)>) -> Result<Option<Metadata>> {
+        let table = |table| Metadata::Table(Arc::new(table));
+        match (self, parent) {
+            (Self::Table { requirements, updates }, None) => {
+                Ok(commit::apply(None, requirements, updates, now_ms())?.map(table))
+            }
+            (Self::Table { requirements, updates }, Some((Metadata::Table(parent), file))) => {
+                Ok(commit::apply(Some((parent, file)), requirements, updates, now_ms())?.map(table))
+            }
+            (Self::View { requirements, updates }, Some((Metadata::View(parent), _))) => {
+                Ok(view::apply(parent, requirements, updates, now_ms())?
+                    .map(|view| Metadata::View(Arc::new(view))))
+            }
+            _ => Err(Error::internal("A commit met metadata of another sort")),
+        }
+    }
+}
+
+impl Catalog {
+    /// Applies all of `changes` or none, and returns the entries in the same order.
+    ///
+    /// A swap lost to another replica is checked against the new parent and tried again, so a conflict
+    /// always means that a requirement failed.
+    pub async fn commit(&self, call: &Call, warehouse: &str, changes: &[Change]) -> Result<Vec<Entry>> {
+        ensure!(
+            changes.len() <= MAX_TABLES_IN_TRANSACTION,
+            "A transaction can't change more than {MAX_TABLES_IN_TRANSACTION} tables"
+        );
+        let mut named = HashSet::new();
+        for Change { identifier, .. } in changes {
+            ensure!(named.insert(identifier), "A transaction can name {identifier} only once");
+        }
+        let mut parents = self.parents(call, warehouse, changes).await?;
+        let mut ids: Vec<_> = parents.iter().flatten().map(|parent| parent.id).collect();
+        ids.sort();
+        ids.dedup();
+        let mut turns = BTreeMap::new();
+        for id in ids {
+            turns.insert(id, self.commit_queues.turn(id).await);
+        }
+        for parent in parents.iter_mut().flatten() {
+            let left = turns.get(&parent.id).and_then(|turn| turn.as_ref());
+            if let Some(newer) =
+                left.filter(|left| left.revision > parent.revision && left.identifier == parent.identifier)
+            {
+                *parent = newer.clone();
+            }
+        }
+        for attempt in 0..MAX_SWAP_ATTEMPTS {
+            let planned = changes
+                .iter()
+                .zip(parents)
+                .map(|(change, parent)| self.plan(call, warehouse, change, parent));
+            let swaps = try_join_all(planned.collect::<Vec<_>>()).await?;
+            let entries: Vec<_> = swaps.iter().map(|swap| swap.after.clone()).collect();
+            let changes_nothing = matches!(&swaps[..], [Swap { version: None, .. }]);
+            if changes_nothing || self.swap(call, &swaps, &entries).await? {
+                for entry in &entries {
+                    if let Some(turn) = turns.get_mut(&entry.id) {
+                        **turn = Some(entry.clone());
+                    }
+                }
+                return Ok(entries);
+            }
+            // Spread out, so that two busy replicas don't keep colliding in step.
+            tokio::time::sleep(Duration::from_millis(rand::random_range(0..=u64::from(attempt)))).await;
+            parents = self.parents(call, warehouse, changes).await?;
+        }
+        Err(too_contended())
+    }
+
+    /// What each change applies to; `None` for one that creates its table.
+    async fn parents(&self, call: &Call, warehouse: &str, changes: &[Change]) -> Result<Vec<Option<Entry>>> {
+        let mut parents = Vec::with_capacity(changes.len());
+        for Change { identifier, edit } in changes {
+            if edit.creates() {
+                parents.push(None);
+                continue;
+            }
+            let entry = self.entry(call, warehouse, identifier, edit.sort(), Level::Write).await?;
+            refuse_unless_ours(&entry)?;
+            parents.push(Some(entry));
+        }
+        Ok(parents)
+    }
+
+    async fn plan(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        change: &Change,
+        parent: Option<Entry>,
+    ) -> Result<Swap> {
+        let Some(parent) = parent else {
+            return self
+                .plan_staged_create(call, warehouse, &change.identifier, || change.edit.apply(None))
+                .await;
+        };
+        let Loaded { entry: before, document } = self.open_pointer(parent).await?;
+        let current = document.metadata().await?;
+        let Some(metadata) =
+            change.edit.apply(Some((current, document.location.as_deref().unwrap_or_default())))?
+        else {
+            return Ok(Swap { after: before.clone(), before: Some(before), version: None });
+        };
+        let mut after = before.clone();
+        self.adopt(call, &mut after, Some(current), &metadata).await?;
+        check_new_snapshots(&after, Some(current), &metadata)?;
+        let expired_files = expired_metadata_files(current, &metadata);
+        let mut swap = Swap::to_new_file(Some(before), after, metadata, document.json.len()).await?;
+        if let Some(version) = &mut swap.version {
+            version.expired_files = expired_files;
+        }
+        Ok(swap)
+    }
+}
+
+pub(super) fn refuse_unless_ours(entry: &Entry) -> Result<()> {
+    let (name, folder) = (&entry.identifier, &entry.area.folder);
+    match entry.kind {
+        Kind::Managed | Kind::View => Ok(()),
+        Kind::Delta => Err(Error::invalid(format!(
+            "{name} is a Delta table that Sandur shows as Iceberg, read-only: its _delta_log decides its current \
+             version. Write to {folder} with a Delta writer, and the next load will show the change"
+        ))),
+        Kind::IcebergFolder => Err(Error::invalid(format!(
+            "{name} is a read-only shortcut to {folder}, which another system writes. Commit through that system"
+        ))),
+    }
+}
+
+/// The files that have dropped out of the metadata log, if the table asks for them to be deleted.
+fn expired_metadata_files(before: &Metadata, after: &Metadata) -> Vec<String> {
+    let (Some(before), Some(table)) = (before.as_table(), after.as_table()) else { return Vec::new() };
+    if !after.property_is("write.metadata.delete-after-commit.enabled", "true") {
+        return Vec::new();
+    }
+    let kept: HashSet<_> = table.metadata_log.iter().map(|entry| &entry.metadata_file).collect();
+    let logged = before.metadata_log.iter().map(|entry| &entry.metadata_file);
+    // A registered file's log could name anything, a data file included.
+    logged.filter(|file| !kept.contains(file) && file.contains(".metadata.json")).cloned().collect()
+}

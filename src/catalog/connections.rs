@@ -1,0 +1,227 @@
+//! The connections that administrators define, and which one reaches a location for a caller.
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+
+use super::{Catalog, Page, PageRequest};
+use crate::access::{Call, Level};
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::names::check_plain_name;
+use crate::state::{Area, Db, Id, StoredConnection};
+use crate::storage::{Connection, ConnectionSettings, Location, Store};
+
+/// How long an edit made on another replica can go unseen here.
+const MAX_AGE: Duration = Duration::from_secs(2);
+
+/// By name.
+type Opened = Arc<IndexMap<Id, Arc<Connection>>>;
+
+/// Keeps connections open between requests, so that their clients keep their sockets and credentials.
+pub(super) struct Registry {
+    db: Db,
+    latest: RwLock<Option<(Instant, Opened)>>,
+    reloading: tokio::sync::Mutex<()>,
+}
+
+impl Registry {
+    pub fn new(db: Db) -> Self {
+        Self { db, latest: RwLock::default(), reloading: tokio::sync::Mutex::default() }
+    }
+
+    fn cached(&self) -> Option<(Instant, Opened)> {
+        self.latest.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// All connections, as the database has them now.
+    pub async fn all(&self) -> Result<Opened> {
+        let asked = Instant::now();
+        let _turn = self.reloading.lock().await;
+        let before = match self.cached() {
+            Some((read_at, opened)) if read_at > asked => return Ok(opened),
+            cached => cached.map(|(_, opened)| opened).unwrap_or_default(),
+        };
+        let read_at = Instant::now();
+        let open = |StoredConnection { id, settings }| match before.get(&id) {
+            Some(open) if open.settings == settings => Some((id, open.clone())),
+            _ => Connection::open(settings)
+                .inspect_err(
+                    |error| tracing::error!(connection = %id, %error, "cannot open a stored connection"),
+                )
+                .map(|open| (id, Arc::new(open)))
+                .ok(),
+        };
+        let opened: Opened = Arc::new(self.db.connections().await?.into_iter().filter_map(open).collect());
+        *self.latest.write().unwrap_or_else(PoisonError::into_inner) = Some((read_at, opened.clone()));
+        Ok(opened)
+    }
+
+    pub async fn get(&self, id: Id) -> Result<Arc<Connection>> {
+        let recent = self.cached().filter(|(read_at, _)| read_at.elapsed() < MAX_AGE);
+        if let Some(connection) = recent.and_then(|(_, opened)| opened.get(&id).cloned()) {
+            return Ok(connection);
+        }
+        let found = self.all().await?.get(&id).cloned();
+        found.ok_or_else(|| {
+            Error::unavailable(format!("Connection {id} is gone or cannot be opened; see the server's log"))
+        })
+    }
+}
+
+/// What a caller wants to do with a location.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Link,
+    Own,
+}
+
+impl Catalog {
+    /// A store that reaches these areas and nothing else.
+    pub(super) async fn store_of<'a>(&self, areas: impl IntoIterator<Item = &'a Area>) -> Result<Store> {
+        let mut store = Store::default();
+        for area in areas.into_iter().collect::<Vec<_>>() {
+            store =
+                store.and(&self.connections.get(area.connection).await?.store().confined_to(&area.folder)?);
+        }
+        Ok(store)
+    }
+
+    /// Of the connections over `folder` that the caller may use for this purpose, picks the nearest.
+    pub(super) async fn reach(&self, call: &Call, folder: &Location, purpose: Purpose) -> Result<Area> {
+        let level = if purpose == Purpose::Own { Level::Write } else { Level::Read };
+        let connections = self.connections.all().await?;
+        let usable = connections
+            .iter()
+            .filter(|&(&id, over)| over.url().contains(folder) && call.caller.holds(level, &[id]));
+        let nearest = usable.max_by_key(|(_, connection)| {
+            let writable = !connection.settings.read_only;
+            (writable || purpose == Purpose::Link, connection.url().as_str().len(), writable)
+        });
+        match nearest {
+            Some((_, connection)) if purpose == Purpose::Own && connection.settings.read_only => {
+                Err(Error::invalid(format!(
+                    "{folder} lies under the read-only connection {}, so nothing can be written there",
+                    connection.settings.name
+                )))
+            }
+            Some((&connection, _)) => Ok(Area { folder: folder.clone(), connection }),
+            None if call.caller.is_admin => Err(Error::invalid(format!(
+                "{folder} lies outside every connection. Add one that covers it with POST /admin/v1/connections"
+            ))),
+            None => Err(Error::new(
+                ErrorKind::Forbidden,
+                format!(
+                    "{folder} lies outside every connection on which {} has a `{level}` grant",
+                    call.caller.name
+                ),
+            )),
+        }
+    }
+
+    /// Those that the caller has a grant on, without their secrets.
+    pub async fn list_connections(
+        &self,
+        call: &Call,
+        page: &PageRequest,
+    ) -> Result<Page<ConnectionSettings>> {
+        let visible =
+            self.db.connections().await?.into_iter().filter(|stored| call.caller.sees(&[stored.id]));
+        Ok(page.of(visible.map(|stored| stored.settings.without_secrets()), |settings| settings.name.clone()))
+    }
+
+    /// With its secrets.
+    pub async fn connection(&self, call: &Call, name: &str) -> Result<StoredConnection> {
+        let found = self.db.connections().await?.into_iter().find(|stored| stored.settings.name == name);
+        let absent = || Error::new(ErrorKind::NotFound, format!("Connection does not exist: {name}"));
+        call.caller.reveal(found, |stored| std::slice::from_ref(&stored.id), absent)
+    }
+
+    pub async fn create_connection(
+        &self,
+        call: &Call,
+        settings: ConnectionSettings,
+    ) -> Result<ConnectionSettings> {
+        call.caller.require_admin("create a connection")?;
+        self.save_connection(call, Id::generate(), settings).await
+    }
+
+    /// Replaces a connection's settings, keeping the secrets that `settings` leaves out.
+    pub async fn replace_connection(
+        &self,
+        call: &Call,
+        name: &str,
+        mut settings: ConnectionSettings,
+    ) -> Result<ConnectionSettings> {
+        call.caller.require_admin("change a connection")?;
+        let stored = self.connection(call, name).await?;
+        ensure!(settings.name == name, "A connection can't be renamed");
+        if !settings.url.contains(&stored.settings.url) {
+            let in_use = self.db.begin().await?.connection_in_use(stored.id).await?;
+            ensure!(
+                !in_use,
+                "Connection {name} is in use, so its url must still cover {}",
+                stored.settings.url
+            );
+        }
+        settings.keep_secrets_of(&stored.settings);
+        self.save_connection(call, stored.id, settings).await
+    }
+
+    pub(super) async fn save_connection(
+        &self,
+        call: &Call,
+        id: Id,
+        settings: ConnectionSettings,
+    ) -> Result<ConnectionSettings> {
+        check_plain_name("connection", &settings.name)?;
+        self.refuse_private_files(&settings.url)?;
+        let connection = Connection::open(settings)?;
+        let settings = &connection.settings;
+        if let Some(translations) = &settings.translation_location
+            && (settings.read_only || !settings.url.contains(translations))
+        {
+            self.reach(call, translations, Purpose::Own)
+                .await
+                .map_err(|error| error.context("translation-location"))?;
+        }
+        connection.test().await?;
+        let mut tx = self.db.begin().await?;
+        tx.save_connection(id, settings).await?;
+        let saved = tx.commit_with(call.receipt(), settings.without_secrets()).await?;
+        self.reload_connections().await;
+        Ok(saved)
+    }
+
+    pub async fn delete_connection(&self, call: &Call, name: &str) -> Result<()> {
+        call.caller.require_admin("delete a connection")?;
+        let stored = self.connection(call, name).await?;
+        let in_use = Error::new(
+            ErrorKind::InUse,
+            format!("Connection {name} is used by a warehouse, table or shortcut"),
+        );
+        let mut tx = self.db.begin().await?;
+        tx.delete_connection(stored.id, in_use).await?;
+        tx.commit_with(call.receipt(), ()).await?;
+        self.reload_connections().await;
+        Ok(())
+    }
+
+    async fn reload_connections(&self) {
+        if let Err(error) = self.connections.all().await {
+            tracing::warn!(%error, "cannot reload connections; the change will show shortly");
+        }
+    }
+
+    fn refuse_private_files(&self, url: &Location) -> Result<()> {
+        let resolved = url.local_path().and_then(|path| Location::from_local_path(path).ok());
+        let exposed =
+            self.settings.private_files.iter().find(|file| resolved.as_ref().unwrap_or(url).overlaps(file));
+        match exposed {
+            Some(file) => Err(Error::invalid(format!(
+                "{url} would expose {file}. Choose a narrower folder, or move the data folder with --data-dir"
+            ))),
+            None => Ok(()),
+        }
+    }
+}

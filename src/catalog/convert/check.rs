@@ -1,0 +1,111 @@
+//! Says whether tables convert, with no server, no database and no writes.
+
+use std::sync::Arc;
+
+use object_store::memory::InMemory;
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::from_delta;
+use super::log::{ConversionError, Status};
+use crate::catalog::shortcuts::{Content, Detector, ShortcutOptions};
+use crate::clock::now_ms;
+use crate::error::{Error, Result};
+use crate::storage::{Connection, ConnectionSettings, Location, Store};
+use crate::translate::Note;
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Verdict {
+    /// The table's path below the folder that was checked.
+    pub name: String,
+    pub location: Location,
+    pub status: Status,
+    pub source_version: Option<String>,
+    pub error: Option<ConversionError>,
+    pub notes: Vec<Note>,
+}
+
+pub struct Checker {
+    root: Location,
+    store: Store,
+    extra_roots: Store,
+    options: ShortcutOptions,
+}
+
+impl Checker {
+    /// Signs in to storage from the environment.
+    pub async fn new(root: Location, options: ShortcutOptions) -> Result<Self> {
+        options.check()?;
+        let mut extra_roots = Store::default();
+        for extra in &options.extra_roots {
+            extra_roots = extra_roots.and(&open_read_only(extra).await?);
+        }
+        Ok(Self { store: open_read_only(&root).await?, root, extra_roots, options })
+    }
+
+    fn detector(&self) -> Detector<'_> {
+        Detector { store: &self.store, options: &self.options }
+    }
+
+    /// The root itself if it is a table, or else what a folder shortcut to it would show.
+    pub async fn tables(&self) -> Result<Vec<Location>> {
+        let detector = self.detector();
+        if !matches!(detector.table_at(&self.root).await, Ok(None)) {
+            return Ok(vec![self.root.clone()]);
+        }
+        detector.expect_tables(&self.root).await?;
+        let mut tables = Vec::new();
+        for (child, content) in detector.survey(&self.root, true).await? {
+            let found = match content {
+                Ok(Content::Tables) => detector.survey(&child, false).await?,
+                content => vec![(child, content)],
+            };
+            tables.extend(
+                found
+                    .into_iter()
+                    .filter(|(_, content)| !matches!(content, Ok(Content::Nothing)))
+                    .map(|(table, _)| table),
+            );
+        }
+        if tables.is_empty() {
+            return Err(Error::invalid(format!("Found no table in {}", self.root)));
+        }
+        Ok(tables)
+    }
+
+    /// Converts the table into memory, checking every footer.
+    pub async fn check(&self, table: Location) -> Verdict {
+        let name =
+            table.relative_to(&self.root).filter(|path| !path.is_empty()).unwrap_or(table.name()).to_owned();
+        let (status, source_version, error, notes) = match self.convert(&table).await {
+            Ok((version, notes)) => (Status::Succeeded, Some(version), None, notes),
+            Err(error) => (Status::Failed, None, Some((&error).into()), Vec::new()),
+        };
+        Verdict { name, location: table, status, source_version, error, notes }
+    }
+
+    async fn convert(&self, table: &Location) -> Result<(String, Vec<Note>)> {
+        self.detector().expect_table(table).await?;
+        let output_folder = Location::parse("file:///check")?;
+        let converted = from_delta::convert(from_delta::Request {
+            source: self.store.confined_to(table)?.and(&self.extra_roots),
+            folder: table.clone(),
+            output: Store::new(output_folder.clone(), Arc::new(InMemory::new())),
+            output_folder,
+            table_uuid: Uuid::new_v4(),
+            options: self.options.to_iceberg()?,
+            previous: None,
+            footer_budget: usize::MAX,
+            now_ms: now_ms(),
+        })
+        .await?;
+        Ok((converted.mark.version.to_string(), converted.notes))
+    }
+}
+
+async fn open_read_only(folder: &Location) -> Result<Store> {
+    let connection = Connection::open(ConnectionSettings::ambient("check".to_owned(), folder.clone(), true))?;
+    connection.test().await?;
+    Ok(connection.store().clone())
+}

@@ -1,0 +1,235 @@
+//! The conversion log: how a table's last conversion went, for programs and for people.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::direction::is_converted;
+use super::record::Record;
+use super::refresh::Effort;
+use crate::access::{Call, Level};
+use crate::catalog::{Catalog, Page, PageRequest, Sort};
+use crate::clock::format_ms;
+use crate::error::{Error, Result, ensure};
+use crate::names::{Identifier, NamespaceName};
+use crate::state::{Entry, Warehouse};
+use crate::translate::Note;
+
+/// Parts a page's key: no name holds it, and it sorts before the separator of a namespace's levels.
+const KEY_SEPARATOR: char = '\u{1}';
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schema(as = ConversionStatus)]
+pub enum Status {
+    /// Nobody has asked for the table yet.
+    Pending,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct ConversionLog {
+    pub namespace: Vec<String>,
+    pub name: String,
+    pub status: Status,
+    /// When the last attempt ended.
+    pub timestamp: Option<String>,
+    /// The version of the source that the last attempt saw.
+    pub source_version: Option<String>,
+    /// The version of the source that `latest-metadata` shows.
+    pub converted_version: Option<String>,
+    /// The newest metadata file of the last conversion that succeeded.
+    pub latest_metadata: Option<String>,
+    pub invocation_id: Option<Uuid>,
+    /// The request, or job, that caused the last attempt.
+    pub request_id: Option<String>,
+    pub error: Option<ConversionError>,
+    pub notes: Vec<Note>,
+    pub footers: Footers,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ConversionError {
+    pub code: String,
+    pub category: Category,
+    pub details: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Category {
+    /// The table, or how it is linked, must change.
+    User,
+    /// Trying again may help.
+    System,
+}
+
+/// How many of the data files' Parquet footers have been checked against the translation.
+#[derive(Default, Serialize, ToSchema)]
+pub struct Footers {
+    pub verified: u64,
+    pub total: u64,
+}
+
+pub(super) fn code_of(error: &Error) -> &str {
+    error.code().unwrap_or(if error.is_transient() { "system-failure" } else { "invalid-table" })
+}
+
+impl From<&Error> for ConversionError {
+    fn from(error: &Error) -> Self {
+        let category = if error.is_transient() { Category::System } else { Category::User };
+        Self { code: code_of(error).to_owned(), category, details: error.message().to_owned() }
+    }
+}
+
+impl Display for ConversionError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}): {}", self.code, format!("{:?}", self.category).to_uppercase(), self.details)
+    }
+}
+
+impl ConversionLog {
+    pub(super) fn of(entry: &Entry) -> Result<Self> {
+        let Record { published, failure, last_attempt } = Record::of(entry)?;
+        let converted_version = published.as_ref().map(|published| published.mark.version.clone());
+        let (status, source_version) = match (&failure, &published) {
+            (Some(failure), _) => (Status::Failed, failure.mark.as_ref().map(|mark| mark.version.clone())),
+            (None, Some(_)) => (Status::Succeeded, converted_version.clone()),
+            (None, None) => (Status::Pending, None),
+        };
+        let footers =
+            published.as_ref().map(|it| Footers { verified: it.footers_verified, total: it.footers_total });
+        Ok(Self {
+            namespace: entry.identifier.namespace.levels().to_vec(),
+            name: entry.identifier.name.clone(),
+            status,
+            timestamp: last_attempt.as_ref().map(|attempt| format_ms(attempt.time_ms)),
+            source_version,
+            converted_version,
+            latest_metadata: published
+                .as_ref()
+                .filter(|it| !it.withdrawn)
+                .map(|it| it.pointer.location.clone()),
+            invocation_id: last_attempt.as_ref().map(|attempt| attempt.invocation_id),
+            request_id: last_attempt.map(|attempt| attempt.request_id),
+            error: failure.map(|failure| (&failure.error).into()),
+            notes: published.map(|published| published.notes).unwrap_or_default(),
+            footers: footers.unwrap_or_default(),
+        })
+    }
+}
+
+impl Display for ConversionLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Table: {}.{}", self.namespace.join("."), self.name)?;
+        writeln!(f, "Status: {}", format!("{:?}", self.status).to_lowercase())?;
+        let known = [
+            ("Time", &self.timestamp),
+            ("Source version", &self.source_version),
+            ("Converted version", &self.converted_version),
+            ("Latest metadata", &self.latest_metadata),
+            ("Invocation id", &self.invocation_id.map(|id| id.to_string())),
+            ("Request id", &self.request_id),
+            ("Error", &self.error.as_ref().map(ToString::to_string)),
+        ];
+        for (label, value) in known {
+            value.as_ref().map_or(Ok(()), |value| writeln!(f, "{label}: {value}"))?;
+        }
+        writeln!(f, "Footers: verified {} of {}", self.footers.verified, self.footers.total)?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "Note: {note}"))
+    }
+}
+
+impl Catalog {
+    /// Converts the table first, if a load would.
+    pub async fn conversion_log(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        identifier: &Identifier,
+    ) -> Result<ConversionLog> {
+        let entry = self.entry(call, warehouse, identifier, Sort::Table, Level::Read).await?;
+        ensure!(is_converted(entry.kind), "{identifier} is an Iceberg table, so there is nothing to convert");
+        let entry = self.refresh(call, entry, Effort::Load).await?;
+        let log = ConversionLog::of(&entry)?;
+        if log.status == Status::Failed {
+            self.refuse_if_vanished(&entry).await?;
+        }
+        Ok(log)
+    }
+
+    /// The logs as they stand; nothing is converted.
+    pub async fn conversion_logs(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        within: Option<&NamespaceName>,
+        page: &PageRequest,
+        wanted: impl Fn(&ConversionLog) -> bool,
+    ) -> Result<Page<ConversionLog>> {
+        let is_wanted = |entry: &Entry| ConversionLog::of(entry).map_or(true, |log| wanted(&log));
+        let Page { items, next_token } =
+            self.converted_tables(call, warehouse, within, page, is_wanted).await?;
+        Ok(Page { items: items.iter().map(ConversionLog::of).collect::<Result<_>>()?, next_token })
+    }
+
+    /// The tables that have a view in the other format, in `within` and below it.
+    pub(super) async fn converted_tables(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        within: Option<&NamespaceName>,
+        page: &PageRequest,
+        wanted: impl Fn(&Entry) -> bool,
+    ) -> Result<Page<Entry>> {
+        let warehouse = &self.warehouse(call, warehouse).await?;
+        let root = match within {
+            Some(name) => self.namespace(call, warehouse, name, None).await?.id,
+            None => warehouse.id,
+        };
+        if page.is_first() {
+            self.follow_folders_below(call, warehouse, root).await?;
+        }
+        let fetch = |after: String, limit| async move {
+            self.db
+                .tables_of_warehouse(warehouse.id, after.split_once(KEY_SEPARATOR).unwrap_or_default(), limit)
+                .await
+        };
+        let key = |entry: &Entry| {
+            format!("{}{KEY_SEPARATOR}{}", entry.identifier.namespace.path(), entry.identifier.name)
+        };
+        page.collect(fetch, key, |entry| {
+            is_converted(entry.kind)
+                && entry.lineage.contains(&root)
+                && call.caller.sees(&entry.lineage)
+                && wanted(entry)
+        })
+        .await
+    }
+
+    async fn follow_folders_below(
+        &self,
+        call: &Call,
+        warehouse: &Warehouse,
+        root: crate::state::Id,
+    ) -> Result<()> {
+        // Shortcuts first, since following them is what finds the namespaces inside.
+        for discovered in [false, true] {
+            for namespace in self.db.linked_namespaces(warehouse.id).await? {
+                let due = namespace.link.as_ref().is_some_and(|link| link.discovered == discovered);
+                if due
+                    && namespace.lineage.contains(&root)
+                    && call.caller.sees(&namespace.lineage)
+                    && let Err(error) = self.follow_folder(&namespace).await
+                {
+                    tracing::warn!(namespace = %namespace.name, %error, "cannot look at a followed folder");
+                }
+            }
+        }
+        Ok(())
+    }
+}

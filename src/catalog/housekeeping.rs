@@ -1,0 +1,58 @@
+//! Clears away what has expired. Every replica does this, and any step may be repeated.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio_util::sync::CancellationToken;
+
+use super::Catalog;
+use crate::clock::{DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, now_ms};
+use crate::error::Result;
+use crate::state::{Area, Garbage, Id};
+
+const STAGED_TABLE_LIFETIME_MS: i64 = 7 * DAY_MS;
+const FINISHED_JOB_LIFETIME_MS: i64 = 30 * DAY_MS;
+const CONCURRENT_DELETES: usize = 16;
+
+impl Catalog {
+    pub async fn keep_house(self, stop: CancellationToken) {
+        let interval = self.settings.translation_grace_ms.clamp(SECOND_MS, MINUTE_MS).unsigned_abs();
+        let rounds = async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(interval)).await;
+                if let Err(error) = self.clear_expired().await {
+                    tracing::warn!(%error, "housekeeping failed");
+                }
+            }
+        };
+        stop.run_until_cancelled(rounds).await;
+    }
+
+    async fn clear_expired(&self) -> Result<()> {
+        let now = now_ms();
+        self.db.forget_expired_receipts(now).await?;
+        self.db.forget_entries_staged_before(now - STAGED_TABLE_LIFETIME_MS).await?;
+        self.db.forget_jobs_finished_before(now - FINISHED_JOB_LIFETIME_MS).await?;
+        while let Some((id, connection, garbage)) = self.db.take_garbage(now, now + HOUR_MS).await? {
+            match self.delete_garbage(connection, garbage).await {
+                Ok(()) => self.db.forget_garbage(id).await?,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot delete generated files; trying again in an hour")
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn delete_garbage(&self, connection: Id, garbage: Garbage) -> Result<()> {
+        match garbage {
+            Garbage::Folder(folder) => self.delete_folder(&Area { folder, connection }, || Ok(())).await,
+            Garbage::Files(files) => {
+                let connection = self.connections.get(connection).await?;
+                let store = connection.store();
+                let delete = |file| async move { store.delete(&file).await };
+                stream::iter(files).map(delete).buffer_unordered(CONCURRENT_DELETES).try_collect().await
+            }
+        }
+    }
+}

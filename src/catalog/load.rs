@@ -1,0 +1,81 @@
+//! Loading a table or view of any kind.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::entries::{MAX_SWAP_ATTEMPTS, too_contended};
+use super::{Catalog, Document, Sort};
+use crate::access::{Call, Level};
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::Identifier;
+use crate::state::{Entry, Kind};
+
+pub struct Loaded {
+    pub entry: Entry,
+    pub document: Arc<Document>,
+}
+
+impl Catalog {
+    pub async fn load(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        identifier: &Identifier,
+        sort: Sort,
+    ) -> Result<Loaded> {
+        self.open(call, self.entry(call, warehouse, identifier, sort, Level::Read).await?).await
+    }
+
+    /// The Iceberg metadata of an entry that the caller has been allowed to read.
+    pub async fn open(&self, call: &Call, entry: Entry) -> Result<Loaded> {
+        match entry.kind {
+            Kind::Managed | Kind::View => self.open_pointer(entry).await,
+            Kind::Delta => self.open_as_iceberg(call, entry).await,
+            Kind::IcebergFolder => Err(Error::internal("This version of Sandur can't read Iceberg folders")),
+        }
+    }
+
+    /// The metadata that a change has made, for its answer. The change stands whatever happens here,
+    /// so a failure must not look like a refusal: a client would delete the files that it just committed.
+    pub async fn open_changed(&self, call: &Call, entry: Entry) -> Result<Loaded> {
+        // The answer to a repeated request is made long after the grant was checked.
+        call.caller.require(Level::Read, &entry.lineage, &entry.identifier).map_err(unconfirmed)?;
+        self.open_pointer(entry).await.map_err(unconfirmed)
+    }
+
+    /// A later commit may have deleted the file that `entry` points at; then the newer one serves.
+    pub(super) async fn open_pointer(&self, mut entry: Entry) -> Result<Loaded> {
+        for _ in 0..MAX_SWAP_ATTEMPTS {
+            let pointer =
+                entry.pointer.as_ref().ok_or_else(|| Error::internal("A live table has no metadata"))?;
+            let missing = match self.document(pointer, Sort::of(entry.kind), entry.areas()).await {
+                Err(error) if error.kind() == ErrorKind::NoSuchFile => error,
+                read => return Ok(Loaded { document: read?, entry }),
+            };
+            let newer = self.reread(&entry).await?;
+            if newer.pointer == entry.pointer {
+                return Err(missing.context(format_args!("The metadata of {} is lost", entry.identifier)));
+            }
+            entry = newer;
+        }
+        Err(too_contended())
+    }
+
+    /// What an engine must know to find an entry's files, such as the store's endpoint and region.
+    pub async fn engine_config(&self, entry: &Entry) -> Result<BTreeMap<String, String>> {
+        let mut config = BTreeMap::new();
+        let generated = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
+        let generated = generated.filter(|_| entry.kind == Kind::Delta);
+        // The entry's own folder comes last, so that its settings win.
+        for area in generated.into_iter().chain(&entry.extra_areas).chain([&entry.area]) {
+            config.extend(self.connections.get(area.connection).await?.engine_config().clone());
+        }
+        Ok(config)
+    }
+}
+
+fn unconfirmed(error: Error) -> Error {
+    error
+        .with_kind(ErrorKind::CommitStateUnknown)
+        .context("The change was made, but its metadata can't be shown")
+}

@@ -1,0 +1,118 @@
+//! Table and view metadata behind one face, and the files that hold it.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use uuid::Uuid;
+
+use super::Sort;
+use crate::error::{Error, ErrorKind, Result};
+use crate::iceberg::metadata::TableMetadata;
+use crate::iceberg::view::ViewMetadata;
+use crate::state::Properties;
+
+/// Of one metadata file, inflated.
+pub(super) const MAX_METADATA_BYTES: u64 = 256 << 20;
+pub(super) const METADATA_PATH: &str = "write.metadata.path";
+
+#[derive(Clone)]
+pub(super) enum Metadata {
+    Table(Arc<TableMetadata>),
+    View(Arc<ViewMetadata>),
+}
+
+impl Metadata {
+    pub fn parse(sort: Sort, json: &[u8]) -> Result<Self> {
+        Ok(match sort {
+            Sort::Table => Self::Table(TableMetadata::parse(json)?.into()),
+            Sort::View => Self::View(ViewMetadata::parse(json)?.into()),
+        })
+    }
+
+    pub fn sort(&self) -> Sort {
+        match self {
+            Self::Table(_) => Sort::Table,
+            Self::View(_) => Sort::View,
+        }
+    }
+
+    pub fn as_table(&self) -> Option<&Arc<TableMetadata>> {
+        match self {
+            Self::Table(table) => Some(table),
+            Self::View(_) => None,
+        }
+    }
+
+    pub fn to_json(&self) -> Result<Bytes> {
+        let json = match self {
+            Self::Table(table) => table.to_json()?,
+            Self::View(view) => view.to_json()?,
+        };
+        within_limit(json)
+    }
+
+    pub fn location(&self) -> &str {
+        match self {
+            Self::Table(table) => &table.location,
+            Self::View(view) => &view.location,
+        }
+    }
+
+    pub fn properties(&self) -> &Properties {
+        match self {
+            Self::Table(table) => &table.properties,
+            Self::View(view) => &view.properties,
+        }
+    }
+
+    pub fn property_is(&self, key: &str, value: &str) -> bool {
+        self.properties().get(key).is_some_and(|set| set.eq_ignore_ascii_case(value))
+    }
+
+    /// Where the file that follows `previous` goes, named as Iceberg Java names it, and the bytes to store.
+    pub fn next_file(&self, previous: Option<&str>, json: &Bytes) -> Result<(String, Bytes)> {
+        let version = previous.and_then(version_in_name).map_or(0, |version| version.saturating_add(1));
+        let folder = match self.properties().get(METADATA_PATH) {
+            Some(custom) => custom.trim_end_matches('/').to_owned(),
+            None => format!("{}/metadata", self.location().trim_end_matches('/')),
+        };
+        let stem = format!("{folder}/{version:05}-{}", Uuid::new_v4());
+        if !self.property_is("write.metadata.compression-codec", "gzip") {
+            return Ok((format!("{stem}.metadata.json"), json.clone()));
+        }
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(json).map_err(Error::internal)?;
+        Ok((format!("{stem}.gz.metadata.json"), encoder.finish().map_err(Error::internal)?.into()))
+    }
+}
+
+fn version_in_name(location: &str) -> Option<u64> {
+    location.rsplit('/').next()?.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
+}
+
+/// The JSON in a metadata file, which may be gzip whatever its name says.
+pub(super) fn json_of_file(stored: Bytes) -> Result<Bytes> {
+    let mut json = stored;
+    if json.starts_with(&[0x1f, 0x8b]) {
+        let mut inflated = Vec::new();
+        MultiGzDecoder::new(&json[..])
+            .take(MAX_METADATA_BYTES + 1)
+            .read_to_end(&mut inflated)
+            .map_err(|error| Error::invalid(format!("Damaged gzip: {error}")))?;
+        json = within_limit(inflated)?;
+    }
+    Ok(if json.starts_with("\u{feff}".as_bytes()) { json.slice(3..) } else { json })
+}
+
+fn within_limit(json: Vec<u8>) -> Result<Bytes> {
+    if json.len() as u64 > MAX_METADATA_BYTES {
+        let message =
+            format!("The metadata has more than {MAX_METADATA_BYTES} bytes. Expire snapshots to shrink it");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(json.into())
+}

@@ -1,0 +1,196 @@
+//! Keeps a namespace in step with the folder that it follows. Nothing here translates a table.
+
+use std::collections::HashMap;
+
+use super::detect::may_name_table;
+use super::{Content, Detector, ShortcutOptions};
+use crate::access::{Call, Level};
+use crate::catalog::{Catalog, Sort};
+use crate::error::{ErrorKind, Result};
+use crate::names::{Identifier, NamespaceName};
+use crate::state::{Area, Entry, FolderLink, Id, Kind, Namespace, NewEntry, Shortcut, State, Tx, Warehouse};
+use crate::storage::Location;
+
+/// What a folder shortcut has put in the database.
+#[derive(Default)]
+pub(in crate::catalog) struct Discovered {
+    tables: Vec<Entry>,
+    /// Each with the tables found in it.
+    namespaces: Vec<(Namespace, Vec<Entry>)>,
+}
+
+impl Catalog {
+    /// Adds the tables and namespaces that have appeared in a followed folder, and removes those that have gone.
+    pub(in crate::catalog) async fn follow_folder(&self, namespace: &Namespace) -> Result<()> {
+        let Some(link) = &namespace.link else { return Ok(()) };
+        // Read first: whatever another request adds during the survey must not be taken for gone.
+        let mut known = self.discovered_in(namespace).await?;
+        let (store, options) =
+            (self.store_of([&link.area]).await?, ShortcutOptions::from_stored(&link.options)?);
+        let survey =
+            Detector { store: &store, options: &options }.survey(&link.area.folder, !link.discovered).await?;
+        let mut found: HashMap<Location, Result<Content>> = survey.into_iter().collect();
+        let mut is_gone = |folder: &Location, known: Content| match found.get(folder) {
+            Some(Ok(content)) if *content != known => true,
+            Some(_) => found.remove(folder).is_none(),
+            None => true,
+        };
+        known.tables.retain(|table| is_gone(&table.area.folder, Content::Table(table.kind)));
+        known.namespaces.retain(|(child, _)| {
+            child.link.as_ref().is_some_and(|link| is_gone(&link.area.folder, Content::Tables))
+        });
+        if !known.tables.is_empty() || !known.namespaces.is_empty() {
+            let mut tx = self.db.begin().await?;
+            self.forget(&mut tx, &known).await?;
+            tx.commit().await?;
+        }
+        for (folder, content) in found {
+            match content {
+                Ok(Content::Table(kind)) => self.add_table(namespace, link, folder, kind).await?,
+                Ok(Content::Tables) => self.add_namespace(namespace, link, folder).await?,
+                Ok(Content::Nothing) => {}
+                Err(error) => tracing::warn!(%folder, %error, "cannot tell whether a folder is a table"),
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks in the followed folder for a table that the database doesn't have.
+    pub(in crate::catalog) async fn discover_table(
+        &self,
+        call: &Call,
+        warehouse: &Warehouse,
+        identifier: &Identifier,
+    ) -> Result<Option<Entry>> {
+        let Some(namespace) = self.find_namespace(call, warehouse, &identifier.namespace).await? else {
+            return Ok(None);
+        };
+        let Some((link, folder, Content::Table(kind))) =
+            self.look_in(call, &namespace, &identifier.name, false).await?
+        else {
+            return Ok(None);
+        };
+        self.add_table(&namespace, link, folder, kind).await?;
+        self.db.entry_named(&warehouse.name, identifier).await
+    }
+
+    /// Looks in the parent's followed folder for a namespace that the database doesn't have.
+    pub(in crate::catalog) async fn discover_namespace(
+        &self,
+        call: &Call,
+        warehouse: &Warehouse,
+        name: &NamespaceName,
+    ) -> Result<Option<Namespace>> {
+        let Some(parent) = name.parent() else { return Ok(None) };
+        let Some(parent) = self.db.namespace(warehouse.id, &parent).await? else { return Ok(None) };
+        let Some((link, folder, Content::Tables)) =
+            self.look_in(call, &parent, name.last_level(), true).await?
+        else {
+            return Ok(None);
+        };
+        self.add_namespace(&parent, link, folder).await?;
+        self.db.namespace(warehouse.id, name).await
+    }
+
+    async fn look_in<'a>(
+        &self,
+        call: &Call,
+        namespace: &'a Namespace,
+        name: &str,
+        nested: bool,
+    ) -> Result<Option<(&'a FolderLink, Location, Content)>> {
+        let link = namespace.link.as_ref().filter(|_| call.caller.holds(Level::Read, &namespace.lineage));
+        let Some(link) = link.filter(|_| may_name_table(name)) else { return Ok(None) };
+        let Ok(folder) = link.area.folder.join(name) else { return Ok(None) };
+        let (store, options) =
+            (self.store_of([&link.area]).await?, ShortcutOptions::from_stored(&link.options)?);
+        let content = Detector { store: &store, options: &options }
+            .content_of(&folder, nested && !link.discovered)
+            .await?;
+        Ok(Some((link, folder, content)))
+    }
+
+    /// Does nothing if the name is taken, or the folder is one that can't be linked.
+    async fn add_table(
+        &self,
+        namespace: &Namespace,
+        link: &FolderLink,
+        folder: Location,
+        kind: Kind,
+    ) -> Result<()> {
+        match self.check_linkable(&folder).await {
+            Err(error) if error.kind() == ErrorKind::Invalid => return Ok(()),
+            checked => checked?,
+        }
+        let identifier = Identifier::new(namespace.name.clone(), folder.name().to_owned())?;
+        let area = Area { folder, connection: link.area.connection };
+        let entry = Entry {
+            extra_areas: link.extra_roots.clone(),
+            shortcut: Some(Shortcut { options: link.options.clone(), discovered: true }),
+            ..Entry::new(Id::generate(), &namespace.lineage, identifier, kind, area)
+        };
+        let mut tx = self.db.begin().await?;
+        tx.insert_entry(NewEntry { entry: &entry, state: State::Live, created_by: "system" }).await?;
+        tx.commit().await
+    }
+
+    async fn add_namespace(&self, parent: &Namespace, link: &FolderLink, folder: Location) -> Result<()> {
+        let Ok(name) = parent.name.child(folder.name()) else { return Ok(()) };
+        let mut tx = self.db.begin().await?;
+        let (namespace, _) = tx.ensure_namespace(&parent.lineage, &name).await?;
+        if namespace.link.is_none() {
+            let area = Area { folder, connection: link.area.connection };
+            let link = Some(FolderLink { area, discovered: true, ..link.clone() });
+            tx.update_namespace(&Namespace { link, ..namespace }).await?;
+        }
+        tx.commit().await
+    }
+
+    pub(in crate::catalog) async fn discovered_in(&self, namespace: &Namespace) -> Result<Discovered> {
+        let mut discovered = Discovered::default();
+        if namespace.link.is_some() {
+            discovered.tables = self.discovered_tables(namespace.id).await?;
+            for child in self.db.namespaces_in(namespace.id, "", i64::MAX).await? {
+                if child.link.as_ref().is_some_and(|link| link.discovered) {
+                    let tables = self.discovered_tables(child.id).await?;
+                    discovered.namespaces.push((child, tables));
+                }
+            }
+        }
+        Ok(discovered)
+    }
+
+    async fn discovered_tables(&self, namespace: Id) -> Result<Vec<Entry>> {
+        Ok(self.db.linked_entries(namespace).await?.into_iter().filter(Entry::is_discovered).collect())
+    }
+
+    /// A discovered namespace in which someone has made something stays, as an ordinary one.
+    pub(in crate::catalog) async fn forget(&self, tx: &mut Tx, discovered: &Discovered) -> Result<()> {
+        for table in &discovered.tables {
+            self.remove_entry(tx, table.id).await?;
+        }
+        for (namespace, tables) in &discovered.namespaces {
+            for table in tables {
+                self.remove_entry(tx, table.id).await?;
+            }
+            tx.unlink_namespace(namespace.id).await?;
+        }
+        Ok(())
+    }
+
+    /// A discovered table whose folder no longer holds it doesn't exist.
+    pub(in crate::catalog) async fn refuse_if_vanished(&self, entry: &Entry) -> Result<()> {
+        if !entry.is_discovered() {
+            return Ok(());
+        }
+        let (store, options) = (self.store_of([&entry.area]).await?, ShortcutOptions::of(entry)?);
+        let found = Detector { store: &store, options: &options }.table_at(&entry.area.folder).await;
+        if !found.is_ok_and(|kind| kind != Some(entry.kind)) {
+            return Ok(());
+        }
+        let mut tx = self.db.begin().await?;
+        self.remove_entry(&mut tx, entry.id).await?;
+        tx.commit().await?;
+        Err(Sort::Table.absent(&entry.identifier))
+    }
+}

@@ -1,0 +1,91 @@
+//! `sandur check`.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::process::ExitCode;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use futures::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::existing_location;
+use crate::catalog::convert::{Checker, Verdict};
+use crate::catalog::shortcuts::{Format, ShortcutOptions};
+use crate::error::{Error, Result};
+
+const TABLES_AT_ONCE: usize = 4;
+
+#[derive(Args)]
+pub(super) struct Flags {
+    /// A table, or a folder of tables. Cloud URLs use the usual AWS_*, AZURE_* and GOOGLE_* variables.
+    location: String,
+    /// Prints JSON.
+    #[arg(long, env = "SANDUR_JSON", value_parser = BoolishValueParser::new())]
+    json: bool,
+    /// The Iceberg version that Delta tables are converted to.
+    #[arg(long, env = "SANDUR_FORMAT_VERSION", value_name = "2|3", default_value_t = 2)]
+    format_version: u8,
+    /// The writer's IANA zone, for timestamp partition values that have none.
+    #[arg(long, env = "SANDUR_TIME_ZONE", value_name = "ZONE")]
+    time_zone: Option<String>,
+    /// Keeps arrays and maps that some readers misread.
+    #[arg(long, env = "SANDUR_KEEP_UNSAFE_COLUMNS", value_parser = BoolishValueParser::new())]
+    keep_unsafe_columns: bool,
+    /// Which format is the source, in a folder that has both.
+    #[arg(long, env = "SANDUR_SOURCE_FORMAT", value_name = "FORMAT")]
+    source_format: Option<Format>,
+    /// Another folder that the tables' files may lie in. Repeatable.
+    #[arg(long, env = "SANDUR_EXTRA_ROOT", value_name = "LOCATION")]
+    extra_root: Vec<String>,
+}
+
+pub(super) async fn run(flags: Flags) -> Result<ExitCode> {
+    let options = ShortcutOptions {
+        format_version: flags.format_version,
+        time_zone: flags.time_zone,
+        keep_unsafe_columns: flags.keep_unsafe_columns,
+        source_format: flags.source_format,
+        extra_roots: flags.extra_root.iter().map(|root| existing_location(root)).collect::<Result<_>>()?,
+        ..ShortcutOptions::default()
+    };
+    let checker = Checker::new(existing_location(&flags.location)?, options).await?;
+    let tables = checker.tables().await?;
+    // Drawn on standard error, and only if that is a terminal.
+    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} {wide_msg}").map_err(Error::internal)?;
+    let bar = ProgressBar::new(tables.len() as u64).with_style(style);
+    bar.tick();
+    let checks = stream::iter(tables).map(|table| checker.check(table)).buffered(TABLES_AT_ONCE);
+    let advance = |verdict: &Verdict| {
+        bar.set_message(verdict.name.clone());
+        bar.inc(1);
+    };
+    let verdicts: Vec<_> = checks.inspect(advance).collect().await;
+    bar.finish_and_clear();
+
+    let refused = verdicts.iter().filter(|verdict| verdict.error.is_some()).count();
+    let report = if flags.json {
+        format!("{:#}\n", serde_json::json!({"tables": verdicts}))
+    } else {
+        as_text(&verdicts, refused).map_err(Error::internal)?
+    };
+    // A pipe that closed early doesn't change the verdict.
+    let _ = std::io::stdout().write_all(report.as_bytes());
+    Ok(if refused == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn as_text(verdicts: &[Verdict], refused: usize) -> Result<String, std::fmt::Error> {
+    let mut text = String::new();
+    for Verdict { name, source_version, error, notes, .. } in verdicts {
+        let version = source_version.as_deref().unwrap_or_default();
+        match error {
+            Some(error) => writeln!(text, "refused  {name}\n    {error}")?,
+            None if notes.is_empty() => writeln!(text, "exact    {name} (version {version})")?,
+            None => writeln!(text, "noted    {name} (version {version})")?,
+        }
+        notes.iter().try_for_each(|note| writeln!(text, "    {note}"))?;
+    }
+    let noted = verdicts.iter().filter(|verdict| !verdict.notes.is_empty()).count();
+    writeln!(text, "{} exact, {noted} with notes, {refused} refused", verdicts.len() - noted - refused)?;
+    Ok(text)
+}

@@ -1,0 +1,71 @@
+//! The folder that holds the embedded database, the secret key and the default warehouse.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::secret::{Secret, SecretKey};
+use crate::storage::Location;
+
+const DATABASE: &str = "catalog.db";
+const KEY: &str = "secret.key";
+
+pub(super) struct DataFolder(Location, PathBuf);
+
+/// Makes a folder if it is absent.
+pub(super) fn make_folder(path: &Path) -> Result<Location> {
+    fs::create_dir_all(path)
+        .map_err(|error| Error::invalid(format!("Cannot make the folder {}: {error}", path.display())))?;
+    Location::from_local_path(path)
+}
+
+impl DataFolder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let location = make_folder(path)?;
+        let absolute = location.local_path().unwrap_or(path).to_owned();
+        Ok(Self(location, absolute))
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.1.join(DATABASE)
+    }
+
+    pub fn warehouse(&self) -> Result<Location> {
+        make_folder(&self.1.join("warehouse"))
+    }
+
+    pub fn private_files(&self) -> Result<Vec<Location>> {
+        [DATABASE, KEY].into_iter().map(|name| self.0.join(name)).collect()
+    }
+
+    /// The key in this folder, made on first use.
+    pub fn secret_key(&self) -> Result<SecretKey> {
+        let path = self.1.join(KEY);
+        let failed =
+            |error: std::io::Error| Error::invalid(format!("Cannot use {}: {error}", path.display()));
+        if !path.exists() {
+            write_once(&path, &SecretKey::generate()).map_err(failed)?;
+        }
+        SecretKey::parse(&fs::read_to_string(&path).map_err(failed)?.into())
+            .map_err(|error| error.context(path.display()))
+    }
+}
+
+/// The file appears whole or not at all, and if two servers race, the first one's stays.
+fn write_once(path: &Path, content: &Secret) -> std::io::Result<()> {
+    let draft = path.with_extension(uuid::Uuid::new_v4().to_string());
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut file = options.write(true).create_new(true).open(&draft)?;
+    writeln!(file, "{}", content.expose())?;
+    file.sync_all()?;
+    let placed = match fs::hard_link(&draft, path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        // Some mounted file systems have no hard links.
+        Err(_) => return fs::rename(&draft, path),
+        Ok(()) => Ok(()),
+    };
+    fs::remove_file(&draft).and(placed)
+}

@@ -1,0 +1,46 @@
+//! What the server prints when it is ready.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use crate::secret::Secret;
+
+/// How the printed snippet signs in.
+pub(super) enum SignIn {
+    Off,
+    /// With a secret that was just made, and is shown this once.
+    New(Secret),
+    /// With a secret that isn't ours to print.
+    Known,
+}
+
+pub(super) fn greeting(mut address: SocketAddr, sign_in: &SignIn) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let url = format!("http://{address}");
+    let oauth = |credential: String| {
+        format!(", credential={credential}, **{{\"oauth2-server-uri\": \"{url}/v1/oauth/tokens\"}}")
+    };
+    let (notice, imports, arguments) = match sign_in {
+        SignIn::Off => ("Sign-in is off.".to_owned(), "", String::new()),
+        SignIn::New(secret) => (
+            format!(
+                "The client `admin` has the secret {}\nKeep it: it is shown only now. SANDUR_ADMIN_SECRET sets another.",
+                secret.expose()
+            ),
+            "",
+            oauth(format!("\"admin:{}\"", secret.expose())),
+        ),
+        SignIn::Known => (
+            "Sign in as the client `admin`. If its secret is lost, start with SANDUR_ADMIN_SECRET to set another.".to_owned(),
+            "import getpass, os\n",
+            oauth("\"admin:\" + (os.environ.get(\"SANDUR_ADMIN_SECRET\") or getpass.getpass(\"admin secret: \"))".to_owned()),
+        ),
+    };
+    format!(
+        "Sandur is listening on {url}\n{notice}\n\nWith PyIceberg (pip install \"pyiceberg[pyarrow]\"):\n\n\
+         {imports}from pyiceberg.catalog import load_catalog\n\
+         catalog = load_catalog(\"sandur\", type=\"rest\", uri=\"{url}\"{arguments})\n\
+         print(catalog.list_namespaces())\n\n"
+    )
+}

@@ -1,0 +1,61 @@
+//! Flags and settings; builds and starts the server.
+
+mod check;
+mod data_folder;
+mod greeting;
+mod serve;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Error, Result};
+use crate::storage::Location;
+
+/// An Iceberg REST catalog in which a table's format stops mattering.
+#[derive(Parser)]
+#[command(version, after_help = "To get started: sandur serve --mount lake=PATH/TO/DELTA/TABLES")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs the catalog.
+    Serve(Box<serve::Flags>),
+    /// Says whether tables convert, with no server and no writes. Exits with 1 if any is refused.
+    Check(check::Flags),
+}
+
+/// Runs the `sandur` command with the arguments of this process.
+pub fn run() -> ExitCode {
+    let arguments = Arguments::parse();
+    // `check` keeps 1 for a refused table.
+    let failure =
+        if matches!(arguments.command, Command::Check(_)) { ExitCode::from(2) } else { ExitCode::FAILURE };
+    execute(arguments.command).unwrap_or_else(|error| {
+        eprintln!("error: {}", error.message().replace('\n', " "));
+        failure
+    })
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
+    let outcome = match command {
+        Command::Serve(flags) => runtime.block_on(serve::run(*flags)).map(|()| ExitCode::SUCCESS),
+        Command::Check(flags) => runtime.block_on(check::run(flags)),
+    };
+    runtime.shutdown_background();
+    outcome
+}
+
+fn is_url(text: &str) -> bool {
+    text.contains("://") || text.starts_with("file:")
+}
+
+/// A URL, or the path of an existing local folder, which may be relative.
+fn existing_location(text: &str) -> Result<Location> {
+    if is_url(text) { Location::parse(text) } else { Location::from_local_path(Path::new(text)) }
+}

@@ -1,0 +1,92 @@
+//! Jobs: how long work is answered, followed and cancelled.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use http::{StatusCode, header};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::access::Call;
+use crate::clock::format_ms;
+use crate::error::{Error, ErrorKind, Result};
+use crate::http::App;
+use crate::http::error::ErrorBody;
+use crate::http::extract::{Named, Query, flag};
+use crate::state::{self, Id, JobStatus};
+
+#[derive(Deserialize)]
+pub(super) struct Waiting {
+    /// Answer only when the job has finished.
+    #[serde(default, deserialize_with = "flag")]
+    wait: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Job {
+    id: String,
+    kind: String,
+    status: JobStatus,
+    progress: JobProgress,
+    result: Option<Value>,
+    error: Option<ErrorBody>,
+    created_at: String,
+    finished_at: Option<String>,
+}
+
+#[derive(Serialize)]
+struct JobProgress {
+    done: i64,
+    total: Option<i64>,
+}
+
+impl From<state::Job> for Job {
+    fn from(job: state::Job) -> Self {
+        Self {
+            id: job.id.to_string(),
+            kind: job.kind,
+            status: job.status,
+            progress: JobProgress { done: job.done, total: job.total },
+            error: job.outcome.as_ref().and_then(|outcome| outcome.as_ref().err()).map(ErrorBody::from),
+            result: job.outcome.and_then(Result::ok),
+            created_at: format_ms(job.created_at_ms),
+            finished_at: job.finished_at_ms.map(format_ms),
+        }
+    }
+}
+
+async fn fetch(app: &App, call: &Call, id: Id, waiting: &Waiting) -> Result<Json<Job>> {
+    let job = if waiting.wait { app.jobs.wait(call, id).await } else { app.jobs.get(call, id).await };
+    Ok(Json(job?.into()))
+}
+
+/// 202 with a job that has just been queued, or 200 with the finished one if the caller waits.
+pub(super) async fn started(app: &App, call: &Call, id: Id, waiting: &Waiting) -> Result<Response> {
+    let status = if waiting.wait { StatusCode::OK } else { StatusCode::ACCEPTED };
+    Ok((status, [(header::LOCATION, format!("/admin/v1/jobs/{id}"))], fetch(app, call, id, waiting).await?)
+        .into_response())
+}
+
+fn job_id(text: &str) -> Result<Id> {
+    text.parse().map_err(|_| Error::new(ErrorKind::NotFound, format!("Job does not exist: {text}")))
+}
+
+pub(super) async fn show(
+    app: App,
+    call: Call,
+    Named(id): Named,
+    Query(waiting): Query<Waiting>,
+) -> Result<Json<Job>> {
+    fetch(&app, &call, job_id(&id)?, &waiting).await
+}
+
+pub(super) async fn cancel(
+    app: App,
+    call: Call,
+    Named(id): Named,
+    Query(waiting): Query<Waiting>,
+) -> Result<Json<Job>> {
+    let id = job_id(&id)?;
+    app.once(&call, app.jobs.cancel(&call, id)).await?;
+    fetch(&app, &call, id, &waiting).await
+}

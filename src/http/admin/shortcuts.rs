@@ -1,0 +1,43 @@
+//! Shortcuts. One is removed by dropping its table or namespace through the Iceberg API.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+
+use crate::access::Call;
+use crate::catalog::PageRequest;
+use crate::catalog::shortcuts::ShortcutSpec;
+use crate::error::Result;
+use crate::http::App;
+use crate::http::extract::{InWarehouse, parse_json};
+use crate::http::gate::Content;
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Shortcuts {
+    shortcuts: Vec<ShortcutSpec>,
+    next_page_token: Option<String>,
+}
+
+pub(super) async fn list(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    page: PageRequest,
+) -> Result<Json<Shortcuts>> {
+    let page = app.catalog.list_shortcuts(&call, &warehouse, &page).await?;
+    Ok(Json(Shortcuts { shortcuts: page.items, next_page_token: page.next_token }))
+}
+
+/// Takes one shortcut or an array of them, and answers in the same form.
+pub(super) async fn create(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    Content(body): Content,
+) -> Result<Response> {
+    let is_array = body.iter().find(|&byte| matches!(byte, b'[' | b'{')) == Some(&b'[');
+    let specs = if is_array { parse_json(&body)? } else { vec![parse_json(&body)?] };
+    let linked = app.once(&call, app.catalog.link(&call, &warehouse, specs)).await?;
+    Ok(if is_array { Json(linked).into_response() } else { Json(linked.first()).into_response() })
+}

@@ -1,0 +1,85 @@
+//! The one place where an error becomes a status and Iceberg's error envelope.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, Method, StatusCode, Uri, header};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::error::{Error, ErrorKind};
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct ErrorEnvelope {
+    error: ErrorBody,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct ErrorBody {
+    message: String,
+    /// Iceberg Java picks its exception by this.
+    r#type: &'static str,
+    code: u16,
+}
+
+impl From<&Error> for ErrorBody {
+    fn from(error: &Error) -> Self {
+        let (status, r#type) = status_and_type(error.kind());
+        Self { message: error.message().to_owned(), r#type, code: status.as_u16() }
+    }
+}
+
+fn status_and_type(kind: ErrorKind) -> (StatusCode, &'static str) {
+    match kind {
+        ErrorKind::Invalid | ErrorKind::Refused | ErrorKind::NoSuchFile => {
+            (StatusCode::BAD_REQUEST, "BadRequestException")
+        }
+        ErrorKind::Unprocessable => (StatusCode::UNPROCESSABLE_ENTITY, "UnprocessableEntityException"),
+        ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "RequestTooLargeException"),
+        ErrorKind::Unauthenticated => (StatusCode::UNAUTHORIZED, "NotAuthorizedException"),
+        ErrorKind::Forbidden => (StatusCode::FORBIDDEN, "ForbiddenException"),
+        ErrorKind::NoSuchWarehouse => (StatusCode::NOT_FOUND, "NoSuchWarehouseException"),
+        ErrorKind::NoSuchNamespace => (StatusCode::NOT_FOUND, "NoSuchNamespaceException"),
+        ErrorKind::NoSuchTable => (StatusCode::NOT_FOUND, "NoSuchTableException"),
+        ErrorKind::NoSuchView => (StatusCode::NOT_FOUND, "NoSuchViewException"),
+        ErrorKind::NotFound => (StatusCode::NOT_FOUND, "NotFoundException"),
+        ErrorKind::AlreadyExists => (StatusCode::CONFLICT, "AlreadyExistsException"),
+        ErrorKind::NamespaceNotEmpty => (StatusCode::CONFLICT, "NamespaceNotEmptyException"),
+        ErrorKind::InUse => (StatusCode::CONFLICT, "InUseException"),
+        ErrorKind::CommitFailed => (StatusCode::CONFLICT, "CommitFailedException"),
+        ErrorKind::CommitStateUnknown => (StatusCode::INTERNAL_SERVER_ERROR, "CommitStateUnknownException"),
+        ErrorKind::TooManyRequests => (StatusCode::TOO_MANY_REQUESTS, "TooManyRequestsException"),
+        ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailableException"),
+        ErrorKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "InternalServerError"),
+    }
+}
+
+/// The error itself rides along in the response's extensions, for the log.
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let (status, _) = status_and_type(self.kind());
+        let mut response = (status, Json(ErrorEnvelope { error: (&self).into() })).into_response();
+        let headers = response.headers_mut();
+        match status {
+            StatusCode::UNAUTHORIZED => {
+                headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                headers.insert(header::RETRY_AFTER, 1.into())
+            }
+            _ => None,
+        };
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+pub(super) async fn no_such_route(method: Method, uri: Uri) -> Error {
+    Error::new(ErrorKind::NotFound, format!("No such route: {method} {}", uri.path()))
+}
+
+pub(super) async fn no_such_method(method: Method, uri: Uri) -> Response {
+    let status = StatusCode::METHOD_NOT_ALLOWED;
+    let message = format!("{} doesn't take {method}", uri.path());
+    let error = ErrorBody { message, r#type: "MethodNotAllowedException", code: status.as_u16() };
+    (status, Json(ErrorEnvelope { error })).into_response()
+}

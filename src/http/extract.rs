@@ -1,0 +1,133 @@
+//! The parts of a request as typed values. Whatever is malformed is refused with its cause.
+
+use axum::extract::{FromRequestParts, MatchedPath};
+use http::request::Parts;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+use super::gate::Content;
+use crate::access::Call;
+use crate::catalog::{PageRequest, Sort};
+use crate::error::{Error, Result};
+use crate::names::{Identifier, NamespaceName};
+
+macro_rules! extractor {
+    ($type:ty $(where $parameter:ident)?, |$parts:ident| $body:expr) => {
+        impl<S: Sync $(, $parameter: DeserializeOwned)?> FromRequestParts<S> for $type {
+            type Rejection = Error;
+
+            async fn from_request_parts($parts: &mut Parts, _: &S) -> Result<Self> {
+                $body
+            }
+        }
+    };
+}
+
+fn provided<T: Clone + Send + Sync + 'static>(parts: &Parts) -> Result<T> {
+    parts.extensions.get().cloned().ok_or_else(|| Error::internal("The route doesn't pass through the gate"))
+}
+
+extractor!(Call, |parts| provided(parts));
+extractor!(Content, |parts| provided(parts));
+
+/// A JSON body, whatever its content type says: curl calls it a form.
+pub(super) struct Body<T>(pub T);
+
+extractor!(Body<T> where T, |parts| parse_json(&provided::<Content>(parts)?.0).map(Self));
+
+pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    serde_json::from_slice(json).map_err(|error| {
+        // Tracking the path slows parsing down, so only a failure pays for it.
+        let traced =
+            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)).err();
+        let mut cause = match traced {
+            _ if json.is_empty() => "it is empty".to_owned(),
+            _ if json.iter().take(4).any(|&byte| byte == 0) => "it is UTF-16; send UTF-8".to_owned(),
+            _ if error.to_string().starts_with("recursion limit") => {
+                "it is nested more than 128 levels deep".to_owned()
+            }
+            Some(traced) if error.is_data() && traced.path().iter().len() > 0 => traced.to_string(),
+            _ => error.to_string(),
+        };
+        cause.truncate(cause.floor_char_boundary(2000));
+        Error::invalid(format!("Malformed JSON in the request's body: {cause}"))
+    })
+}
+
+/// For `deserialize_with`: some clients spell an absent member as `null`.
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+pub(super) struct Query<T>(pub T);
+
+extractor!(Query<T> where T, |parts| parse_query(parts).map(Self));
+
+fn parse_query<T: DeserializeOwned>(parts: &Parts) -> Result<T> {
+    let pairs = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+    serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
+        .map_err(|error| Error::invalid(format!("Invalid query parameter: {error}")))
+}
+
+/// For `deserialize_with`: a flag in a query. Python spells it `True`, and a bare name means true.
+pub(super) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    match String::deserialize(deserializer)?.to_ascii_lowercase().as_str() {
+        "true" | "" => Ok(true),
+        "false" => Ok(false),
+        _ => Err(serde::de::Error::custom("expected true or false")),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Paging {
+    page_token: Option<String>,
+    page_size: Option<u64>,
+}
+
+extractor!(PageRequest, |parts| {
+    let paging: Paging = parse_query(parts)?;
+    Self::new(paging.page_token.as_deref(), paging.page_size)
+});
+
+/// The decoded segment at the first of the route's `{placeholders}` that is among `names`.
+fn segment(parts: &Parts, names: &[&str]) -> Result<String> {
+    let route = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    let mut segments = route.split('/').zip(parts.uri.path().split('/'));
+    let (_, raw) = segments
+        .find(|(placeholder, _)| names.contains(placeholder))
+        .ok_or_else(|| Error::internal(format_args!("The route {route} has none of {names:?}")))?;
+    // Iceberg Java encodes a path as a form, in which `+` is a space. For everyone else it is a plus.
+    let from_java = parts
+        .headers
+        .get("x-client-version")
+        .is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"));
+    let raw = if from_java { raw.replace('+', " ") } else { raw.to_owned() };
+    let decoded = percent_encoding::percent_decode_str(&raw).decode_utf8();
+    Ok(decoded.map_err(|_| Error::invalid("A name in the URL is not UTF-8"))?.into_owned())
+}
+
+/// The name in `{prefix}` or `{warehouse}`.
+pub(super) struct InWarehouse(pub String);
+
+/// The text in `{name}` or `{id}`.
+pub(super) struct Named(pub String);
+
+extractor!(InWarehouse, |parts| segment(parts, &["{prefix}", "{warehouse}"]).map(Self));
+extractor!(Named, |parts| segment(parts, &["{name}", "{id}"]).map(Self));
+extractor!(NamespaceName, |parts| Self::from_path(&segment(parts, &["{namespace}"])?));
+extractor!(Identifier, |parts| {
+    Self::new(
+        NamespaceName::from_path(&segment(parts, &["{namespace}"])?)?,
+        segment(parts, &["{table}", "{view}"])?,
+    )
+});
+
+// Tables and views share most handlers; the route says which of the two is meant.
+extractor!(Sort, |parts| {
+    let route = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    Ok(if route.contains("view") { Self::View } else { Self::Table })
+});

@@ -1,0 +1,168 @@
+//! What every request passes before its handler: who is calling, the body's limit, the idempotency key.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use bytes::{Bytes, BytesMut};
+use futures::StreamExt;
+use http::request::Parts;
+use http::{HeaderMap, header};
+use tracing::Instrument;
+
+use super::Services;
+use super::observe::RequestId;
+use crate::access::{Call, Caller};
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::secret::sha256_hex;
+use crate::state::Receipt;
+
+const MAX_IDEMPOTENCY_KEY_BYTES: usize = 200;
+/// Before a caller is known, only a sign-in form is worth reading.
+const MAX_PUBLIC_BODY_BYTES: usize = 64 << 10;
+/// How much of a refused body is read and dropped, so that a client still sending it gets our answer.
+const MAX_DRAINED_BYTES: usize = 256 << 20;
+
+/// The whole body of the request.
+#[derive(Clone)]
+pub(super) struct Content(pub Bytes);
+
+pub(super) async fn admit(
+    State((services, is_public)): State<(Arc<Services>, bool)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (parts, body) = request.into_parts();
+    let (method, uri) = (parts.method.clone(), parts.uri.clone());
+    let audit = move |caller: Option<&Caller>, response: &Response| {
+        let denied = response
+            .extensions()
+            .get::<Error>()
+            .is_some_and(|error| error.is_denial() || error.kind() == ErrorKind::Unauthenticated);
+        if denied || (!method.is_safe() && !is_public && response.status().is_success()) {
+            let (caller, outcome) =
+                (caller.map(|caller| caller.name.as_str()), if denied { "denied" } else { "done" });
+            tracing::info!(target: "audit", caller, %method, path = uri.path(), outcome);
+        }
+    };
+    let caller = match identify(&services, is_public, &parts).await {
+        Ok(caller) => caller,
+        Err(error) => {
+            let response = error.into_response();
+            audit(None, &response);
+            return response;
+        }
+    };
+    let request = match prepare(&services, caller.clone(), parts, body).await {
+        Ok(request) => request,
+        Err(error) => return error.into_response(),
+    };
+    let changes = !request.method().is_safe();
+    let handle = async move {
+        let response = next.run(request).await;
+        audit(caller.as_deref(), &response);
+        response
+    };
+    if !changes {
+        return handle.await;
+    }
+    // A change runs to its end, and is audited, even if its caller hangs up.
+    tokio::spawn(handle.in_current_span()).await.unwrap_or_else(|error| Error::from(error).into_response())
+}
+
+/// `None` on a public route.
+async fn identify(services: &Services, is_public: bool, parts: &Parts) -> Result<Option<Arc<Caller>>> {
+    if services.no_auth {
+        refuse_foreign(&parts.headers)?;
+    }
+    if is_public {
+        return Ok(None);
+    }
+    if services.no_auth {
+        return Ok(Some(Arc::new(Caller::administrator("anonymous".to_owned(), "anonymous".to_owned()))));
+    }
+    let token = credentials(&parts.headers, "Bearer").ok_or_else(|| {
+        Error::new(ErrorKind::Unauthenticated, "No bearer token. Get one from POST /v1/oauth/tokens")
+    })?;
+    services.access.authenticate(token).await.map(Some)
+}
+
+/// What follows `scheme` in the `Authorization` header.
+pub(super) fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, credentials) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
+}
+
+/// Without sign-in, any web page that the user has open could otherwise call us.
+fn refuse_foreign(headers: &HeaderMap) -> Result<()> {
+    let text = |name| headers.get(name).map(|value: &http::HeaderValue| value.to_str().unwrap_or_default());
+    let host = text(header::HOST).unwrap_or_default();
+    let is_local = host.parse::<http::uri::Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    });
+    if is_local && text(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host)) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Forbidden,
+        "With --no-auth, requests with a foreign Host or Origin are refused",
+    ))
+}
+
+async fn prepare(
+    services: &Services,
+    caller: Option<Arc<Caller>>,
+    mut parts: Parts,
+    body: Body,
+) -> Result<Request> {
+    let limit = if caller.is_some() { services.max_body_bytes } else { MAX_PUBLIC_BODY_BYTES };
+    let content = read_body(body, limit).await?;
+    if let Some(caller) = caller {
+        let receipt = receipt(services, &caller, &parts, &content)?.map(Arc::new);
+        let request_id = parts.extensions.get::<RequestId>().map(|id| id.0.clone()).unwrap_or_default();
+        parts.extensions.insert(Call { caller, request_id, receipt });
+    }
+    parts.extensions.insert(Content(content));
+    Ok(Request::from_parts(parts, Body::empty()))
+}
+
+async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
+    let (mut chunks, mut content, mut seen) = (body.into_data_stream(), BytesMut::new(), 0usize);
+    while let Some(chunk) = chunks.next().await {
+        let chunk =
+            chunk.map_err(|error| Error::invalid(format!("Cannot read the request's body: {error}")))?;
+        seen = seen.saturating_add(chunk.len());
+        if seen <= limit {
+            content.extend_from_slice(&chunk);
+        } else if seen - limit > MAX_DRAINED_BYTES {
+            break;
+        }
+    }
+    if seen > limit {
+        let message = format!("The request's body is over the limit of {limit} bytes (--max-body-bytes)");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(content.freeze())
+}
+
+fn receipt(services: &Services, caller: &Caller, parts: &Parts, content: &[u8]) -> Result<Option<Receipt>> {
+    let Some(key) = parts.headers.get("idempotency-key").filter(|_| !parts.method.is_safe()) else {
+        return Ok(None);
+    };
+    let key = std::str::from_utf8(key.as_bytes()).unwrap_or_default();
+    ensure!(
+        (1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len()),
+        "An Idempotency-Key is text of 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes, such as a UUID"
+    );
+    let key = uuid::Uuid::try_parse(key).map_or_else(|_| key.to_owned(), |uuid| uuid.to_string());
+    let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
+    // Keyed, since the body may hold a secret that could be guessed from a plain hash.
+    let fingerprint =
+        services.db.key().derive("request", &format!("{} {target} {}", parts.method, sha256_hex(content)));
+    Ok(Some(Receipt::new(caller.id.clone(), key, hex::encode(fingerprint))))
+}

@@ -1,0 +1,54 @@
+//! Gives each request an id and a line in the log, and keeps a panic from costing the answer.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures::FutureExt;
+use http::{HeaderName, HeaderValue};
+use tracing::Instrument;
+use uuid::Uuid;
+
+use crate::error::Error;
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const MAX_REQUEST_ID_BYTES: usize = 128;
+
+#[derive(Clone)]
+pub(super) struct RequestId(pub Arc<str>);
+
+pub(super) async fn observe(mut request: Request, next: Next) -> Response {
+    let started = Instant::now();
+    let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(|id| is_plain(id));
+    let id: Arc<str> = given.map_or_else(|| Uuid::now_v7().to_string().into(), Arc::from);
+    request.extensions_mut().insert(RequestId(id.clone()));
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let span = tracing::info_span!("request", id = &*id);
+    let handled = AssertUnwindSafe(next.run(request)).catch_unwind().instrument(span.clone()).await;
+    let mut response =
+        handled.unwrap_or_else(|_| Error::internal("The request's handler panicked").into_response());
+    // The query is left out: a careless client could put a secret there.
+    let (path, status, micros) =
+        (uri.path(), response.status().as_u16(), started.elapsed().as_micros() as u64);
+    span.in_scope(|| match response.extensions().get::<Error>() {
+        Some(error) if status >= 500 => {
+            tracing::error!(%method, path, status, micros, error = error.message(), "failed")
+        }
+        Some(error) if status != 404 => {
+            tracing::info!(%method, path, status, micros, error = error.message(), "refused")
+        }
+        _ => tracing::debug!(%method, path, status, micros, "answered"),
+    });
+    if let Ok(id) = HeaderValue::from_str(&id) {
+        response.headers_mut().insert(REQUEST_ID, id);
+    }
+    response
+}
+
+fn is_plain(id: &str) -> bool {
+    (1..=MAX_REQUEST_ID_BYTES).contains(&id.len())
+        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
+}

@@ -1,0 +1,48 @@
+//! The Iceberg REST API, under `/v1`.
+
+mod answer;
+mod config;
+mod entries;
+mod namespaces;
+mod oauth;
+mod tables;
+mod views;
+
+use super::routes::{Route, delete, get, head, post};
+
+pub(super) fn routes() -> Vec<Route> {
+    const NAMESPACES: &str = "/v1/{prefix}/namespaces";
+    const NAMESPACE: &str = "/v1/{prefix}/namespaces/{namespace}";
+    const TABLES: &str = "/v1/{prefix}/namespaces/{namespace}/tables";
+    const TABLE: &str = "/v1/{prefix}/namespaces/{namespace}/tables/{table}";
+    const VIEWS: &str = "/v1/{prefix}/namespaces/{namespace}/views";
+    const VIEW: &str = "/v1/{prefix}/namespaces/{namespace}/views/{view}";
+    vec![
+        get("/v1/config", config::get),
+        post("/v1/oauth/tokens", oauth::tokens).public(),
+        get(NAMESPACES, namespaces::list),
+        post(NAMESPACES, namespaces::create),
+        get(NAMESPACE, namespaces::load),
+        head(NAMESPACE, namespaces::exists),
+        delete(NAMESPACE, namespaces::drop),
+        post("/v1/{prefix}/namespaces/{namespace}/properties", namespaces::update),
+        get(TABLES, entries::list),
+        post(TABLES, tables::create),
+        post("/v1/{prefix}/namespaces/{namespace}/register", entries::register),
+        get(TABLE, entries::load),
+        head(TABLE, entries::exists),
+        post(TABLE, tables::commit),
+        delete(TABLE, entries::drop),
+        post("/v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister", tables::unregister),
+        post("/v1/{prefix}/tables/rename", entries::rename),
+        post("/v1/{prefix}/transactions/commit", tables::commit_transaction),
+        get(VIEWS, entries::list),
+        post(VIEWS, views::create),
+        post("/v1/{prefix}/namespaces/{namespace}/register-view", entries::register),
+        get(VIEW, entries::load),
+        head(VIEW, entries::exists),
+        post(VIEW, views::replace),
+        delete(VIEW, entries::drop),
+        post("/v1/{prefix}/views/rename", entries::rename),
+    ]
+}

@@ -1,0 +1,106 @@
+//! Namespaces.
+
+use axum::Json;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::access::Call;
+use crate::catalog::{PageRequest, PropertyChanges};
+use crate::error::Result;
+use crate::http::App;
+use crate::http::extract::{Body, InWarehouse, Query, or_default};
+use crate::names::NamespaceName;
+use crate::state::Properties;
+
+#[derive(Deserialize)]
+pub(super) struct Under {
+    parent: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Described {
+    namespace: NamespaceName,
+    #[serde(default, deserialize_with = "or_default")]
+    properties: Properties,
+}
+
+#[derive(Deserialize)]
+pub(super) struct PropertyEdits {
+    #[serde(default, deserialize_with = "or_default")]
+    removals: Vec<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    updates: Properties,
+}
+
+pub(super) async fn list(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    Query(under): Query<Under>,
+    page: PageRequest,
+) -> Result<Json<Value>> {
+    let parent = under
+        .parent
+        .filter(|parent| !parent.is_empty())
+        .map(|parent| NamespaceName::from_path(&parent))
+        .transpose()?;
+    let page = app.catalog.list_namespaces(&call, &warehouse, parent.as_ref(), &page).await?;
+    Ok(Json(json!({"namespaces": page.items, "next-page-token": page.next_token})))
+}
+
+pub(super) async fn create(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    Body(request): Body<Described>,
+) -> Result<Json<Described>> {
+    let Described { namespace, properties } = request;
+    let properties =
+        app.once(&call, app.catalog.create_namespace(&call, &warehouse, &namespace, properties)).await?;
+    Ok(Json(Described { namespace, properties }))
+}
+
+pub(super) async fn load(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    namespace: NamespaceName,
+) -> Result<Json<Described>> {
+    let properties = app.catalog.namespace_properties(&call, &warehouse, &namespace).await?;
+    Ok(Json(Described { namespace, properties }))
+}
+
+pub(super) async fn exists(
+    app: App,
+    call: Call,
+    warehouse: InWarehouse,
+    namespace: NamespaceName,
+) -> Result<StatusCode> {
+    load(app, call, warehouse, namespace).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn update(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    namespace: NamespaceName,
+    Body(edits): Body<PropertyEdits>,
+) -> Result<Json<PropertyChanges>> {
+    app.once(
+        &call,
+        app.catalog.update_namespace(&call, &warehouse, &namespace, edits.updates, edits.removals),
+    )
+    .await
+    .map(Json)
+}
+
+pub(super) async fn drop(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    namespace: NamespaceName,
+) -> Result<StatusCode> {
+    app.once(&call, app.catalog.drop_namespace(&call, &warehouse, &namespace)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,36 @@
+//! The one list of routes, which feeds the router and `/v1/config`.
+
+use std::sync::Arc;
+
+use axum::handler::Handler;
+use axum::routing::{MethodFilter, MethodRouter, on};
+use http::Method;
+
+use super::{Services, admin, health, rest};
+
+pub(super) struct Route {
+    pub method: Method,
+    pub path: &'static str,
+    pub handler: MethodRouter<Arc<Services>>,
+    /// Needs no token.
+    pub is_public: bool,
+}
+
+macro_rules! route_constructors {
+    ($($name:ident $method:ident),*) => {$(
+        pub(super) fn $name<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Services>>) -> Route {
+            Route { method: Method::$method, path, handler: on(MethodFilter::$method, handler), is_public: false }
+        }
+    )*};
+}
+route_constructors!(get GET, head HEAD, post POST, put PUT, delete DELETE);
+
+impl Route {
+    pub fn public(self) -> Self {
+        Self { is_public: true, ..self }
+    }
+}
+
+pub(super) fn all() -> Vec<Route> {
+    [health::routes(), rest::routes(), admin::routes()].into_iter().flatten().collect()
+}

@@ -1,0 +1,7 @@
+//! Black-box tests of the `sandur` binary, in one test binary so that it is linked once.
+//!
+//! They run on SQLite, or on Postgres if `SANDUR_TEST_DATABASE_URL` holds a superuser's URL.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod commits;
+mod support;
