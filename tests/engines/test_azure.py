@@ -1,0 +1,123 @@
+"""Managed and Delta tables on Azurite."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl
+
+import pyarrow as pa
+import pytest
+from azure.storage.blob import generate_container_sas
+from azure.storage.blob._shared_access_signature import BlobSharedAccessSignature
+from deltalake import DeltaTable, write_deltalake
+
+from harness.azurite import Azurite
+from harness.clients import pyiceberg_catalog
+from harness.process import wait_until
+from harness.rows import assert_same_rows
+from harness.sandur import Sandur, error_message
+
+ROWS = pa.table({"id": [1, 2, 3], "kind": ["a", "b c", "é"]})
+
+
+@dataclass
+class Lake:
+    """A container that holds the warehouse `azure`."""
+
+    server: Sandur
+    azurite: Azurite
+    container: str
+
+    @property
+    def url(self):
+        return f"abfss://{self.container}@{self.azurite.account}.dfs.core.windows.net"
+
+    def connection(self, **settings):
+        return {"name": "azure", "url": self.url, "azure": {"endpoint": self.azurite.endpoint, **settings}}
+
+    def connect(self, **settings):
+        self.server.call("POST", "/admin/v1/connections", self.connection(**settings))
+        self.server.call("POST", "/admin/v1/warehouses", {"name": "azure", "location": f"{self.url}/warehouse"})
+
+    def catalog(self):
+        store = self.azurite
+        keys = f"AccountName={store.account};AccountKey={store.account_key};BlobEndpoint={store.endpoint}"
+        return pyiceberg_catalog(self.server, {"warehouse": "azure", "adls.connection-string": keys})
+
+    def blobs(self):
+        return list(self.azurite.client.get_container_client(self.container).list_blob_names())
+
+
+@pytest.fixture
+def lake(local_sandur, azurite):
+    return Lake(local_sandur, azurite, azurite.new_container())
+
+
+@pytest.mark.parametrize("secret", ["account-key", "sas-token"])
+def test_a_managed_table_is_written_read_and_purged(lake, azurite, secret):
+    expiry = datetime.now(UTC) + timedelta(hours=1)
+    sas = generate_container_sas(azurite.account, lake.container, azurite.account_key, None, "racwdl", expiry)
+    value = {"account-key": azurite.account_key, "sas-token": sas}[secret]
+    lake.connect(**{secret: value})
+    catalog = lake.catalog()
+    catalog.create_namespace("sales")
+    catalog.create_table("sales.orders", ROWS.schema).append(ROWS)
+
+    table = catalog.load_table("sales.orders")
+    assert_same_rows(table.scan().to_arrow(), ROWS)
+    reason = {"account-key": "no hierarchical namespace", "sas-token": "can't be narrowed"}[secret]
+    assert reason in table.config["sandur.no-credentials-reason"]
+    assert not any(key.startswith("adls.sas-token") for key in table.config)
+
+    catalog.purge_table("sales.orders")
+    wait_until(lambda: not lake.blobs(), "the purge")
+    assert value not in lake.server.log + lake.server.request("GET", "/admin/v1/connections").text
+
+
+def test_a_delta_table_shows_each_commit(lake, azurite):
+    lake.connect(**{"account-key": azurite.account_key})
+    source = f"{lake.url}/events"
+    options = {"account_key": azurite.account_key, "endpoint": azurite.endpoint, "allow_http": "true"}
+    write_deltalake(source, ROWS, partition_by="kind", storage_options=options)
+    location = f"wasbs://{lake.container}@{azurite.account}.blob.core.windows.net/events"
+    shortcut = {"namespace": ["lake"], "name": "events", "location": location}
+    lake.server.call("POST", "/admin/v1/warehouses/azure/shortcuts", shortcut)
+    catalog = lake.catalog()
+
+    for commits in (1, 2, 3):
+        assert_same_rows(catalog.load_table("lake.events").scan().to_arrow(), pa.concat_tables([ROWS] * commits))
+        write_deltalake(source, ROWS, mode="append", storage_options=options)
+        if commits == 2:
+            DeltaTable(source, storage_options=options).create_checkpoint()
+
+
+def test_a_wrong_key_is_refused_and_an_edit_keeps_the_right_one(lake, azurite):
+    wrong = lake.server.request("POST", "/admin/v1/connections", lake.connection(**{"account-key": "d3Jvbmc="}))
+    assert "403" in error_message(wrong)
+    lake.connect(**{"account-key": azurite.account_key})
+    shown = lake.server.call("GET", "/admin/v1/connections/azure")
+    assert lake.server.call("PUT", "/admin/v1/connections/azure", {**shown, "timeout-seconds": 9})["azure"] == {
+        "sign-in": "account-key",
+        "endpoint": azurite.endpoint,
+    }
+
+
+def test_a_directory_sas_is_the_one_that_microsofts_sdk_makes(lake, azurite):
+    """Azurite has no directories, so it can't check the signature itself."""
+    lake.connect(**{"account-key": azurite.account_key, "hierarchical": True})
+    catalog = lake.catalog()
+    catalog.create_namespace("sales")
+    table = catalog.create_table("sales.orders", ROWS.schema, f"{lake.url}/sales/new orders")
+    ours = dict(parse_qsl(table.config[f"adls.sas-token.{azurite.account}.dfs.core.windows.net"]))
+
+    signer = BlobSharedAccessSignature(azurite.account, azurite.account_key)
+    signer.x_ms_version = ours["sv"]
+    theirs = signer.generate_blob(
+        lake.container,
+        "sales/new orders",
+        permission="racwdl",
+        expiry=ours["se"],
+        protocol="https,http",
+        is_directory=True,
+        sdd=2,
+    )
+    assert ours == dict(parse_qsl(theirs))
