@@ -66,6 +66,11 @@ impl Metadata {
         self.configuration.get(key)?.as_deref()
     }
 
+    /// The highest column mapping id that the table has ever given.
+    pub fn max_column_id(&self) -> Option<i32> {
+        self.property("delta.columnMapping.maxColumnId")?.parse().ok()
+    }
+
     /// The table's columns, and how data files name them.
     pub fn schema(&self, protocol: &Protocol) -> Result<(Vec<Field>, ColumnMapping)> {
         let provider = self.format.as_ref().and_then(|format| format.provider.as_deref());

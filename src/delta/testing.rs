@@ -42,6 +42,7 @@ pub struct Model {
     pub partitioned_by: Option<String>,
     pub is_mapped: bool,
     pub files: BTreeMap<String, File>,
+    last_id: i32,
 }
 
 impl Model {
@@ -70,10 +71,10 @@ impl Model {
         let partitions: Vec<_> =
             self.columns.iter().filter(is_partition).map(|column| column.name.as_str()).collect();
         let mode = if self.is_mapped { "name" } else { "none" };
-        [
-            protocol(&["deletionVectors", "columnMapping"]),
-            metadata(self.columns.iter().map(field).collect(), &partitions, mode),
-        ]
+        let mut action = metadata(self.columns.iter().map(field).collect(), &partitions, mode);
+        action["metaData"]["configuration"]["delta.columnMapping.maxColumnId"] =
+            self.last_id.to_string().into();
+        [protocol(&["deletionVectors", "columnMapping"]), action]
     }
 }
 
@@ -216,6 +217,7 @@ impl TableBuilder {
 
     /// Commits the difference between the draft and the last version.
     pub async fn commit(&mut self) {
+        self.draft.last_id = self.last_id;
         let (none, draft) = (Model::default(), self.draft.clone());
         let last = self.versions.last().unwrap_or(&none);
         let differs =

@@ -84,6 +84,10 @@ impl Identities {
         columns::all(columns).map(of_column).max().unwrap_or(Continuity::Kept)
     }
 
+    pub fn is_current(&self, key: &str) -> bool {
+        self.by_key.get(key).is_some_and(|identity| identity.status == Status::Current)
+    }
+
     /// The key and id of every column that a kept snapshot may have.
     pub fn in_snapshots(&self) -> impl Iterator<Item = (&str, i32)> {
         let known = self.by_key.iter().filter(|(_, identity)| identity.status != Status::Remembered);

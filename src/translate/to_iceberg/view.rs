@@ -99,6 +99,15 @@ impl View {
     pub fn suits(&self, plan: &Plan) -> bool {
         self.snapshots.last().is_some_and(|newest| newest.spec_id == plan.spec.spec_id)
             && self.identities.continuity(&plan.columns) == Continuity::Kept
+            && !self.is_column_restored(plan)
+    }
+
+    /// Whether a dropped column is back, whose statistics the entries made meanwhile lack.
+    fn is_column_restored(&self, plan: &Plan) -> bool {
+        let last_id = self.source.as_ref().and_then(|(metadata, _)| metadata.max_column_id());
+        columns::all(&plan.columns).any(|column| {
+            column.is_id_declared && Some(column.id) <= last_id && !self.identities.is_current(&column.key)
+        })
     }
 
     /// Whether `findings` give the schema that the newest snapshot has.

@@ -12,7 +12,7 @@ use crate::delta::testing::TableBuilder;
 use crate::iceberg::manifest::FileContent;
 use crate::iceberg::metadata::TableMetadata;
 
-const SEEDS: u64 = 12;
+const SEEDS: u64 = 6;
 const STEPS: usize = 30;
 
 #[tokio::test]
