@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import textwrap
 
 import pyarrow as pa
 import pytest
@@ -27,8 +26,8 @@ def run_python(code, **env):
 @pytest.mark.parametrize("env", [{}, {"SANDUR_ADMIN_SECRET": ADMIN_SECRET}], ids=["made-secret", "given-secret"])
 def test_the_printed_snippet_signs_in_and_lists_the_mount(start_sandur, env):
     server = start_sandur(*MOUNT, env={"SANDUR_ADMIN_SECRET": None, "SANDUR_SECRET_KEY": None} | env)
-    snippet = server.process.wait_for_output(r"(?m)^( +)(from|import) .*\n(\1.*\n|\n)*\1print\(.*\n")[0]
-    assert "('lake',)" in run_python(textwrap.dedent(snippet), **env)
+    snippet = server.process.wait_for_output(r"(?ms)^(from|import) .*^print\(.*?\n")[0]
+    assert "('lake',)" in run_python(snippet, **env)
 
 
 def test_the_readmes_python_runs_against_the_example_lake(start_sandur):
