@@ -3,5 +3,12 @@
 //! They run on SQLite, or on Postgres if `SANDUR_TEST_DATABASE_URL` holds a superuser's URL.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bad_input;
 mod commits;
+mod conversions;
+mod delta_shortcuts;
+mod idempotency;
+mod layers;
+mod start;
 mod support;
+mod tables;

@@ -1,9 +1,11 @@
 //! A server of its own for each test, and a client for it.
 
 mod client;
+mod delta;
 mod server;
 
 pub use client::{Answer, Client};
+pub use delta::{commit_to_delta, copy_delta_table, reader_features};
 use serde_json::{Value, json};
 pub use server::{ADMIN_SECRET, Server, Site};
 
