@@ -9,8 +9,35 @@ CREATE TABLE settings (
 CREATE TABLE clients (
     id TEXT PRIMARY KEY,
     name sorted_text NOT NULL UNIQUE,
-    secret_hash TEXT NOT NULL
+    is_admin BIGINT NOT NULL,
+    created_at BIGINT NOT NULL
 );
+-- Locked by every change to a client, so that two changes can't each remove the other administrator.
+INSERT INTO settings (name, value) VALUES ('clients-lock', '');
+
+-- A client's secrets and long-lived tokens.
+CREATE TABLE credentials (
+    id TEXT PRIMARY KEY,
+    client_id TEXT NOT NULL REFERENCES clients (id) ON DELETE CASCADE,
+    -- NULL for a secret.
+    token_name sorted_text,
+    hash TEXT NOT NULL UNIQUE,
+    created_at BIGINT NOT NULL,
+    expires_at BIGINT,
+    UNIQUE (client_id, token_name)
+);
+
+CREATE TABLE roles (
+    id TEXT PRIMARY KEY,
+    name sorted_text NOT NULL UNIQUE
+);
+
+CREATE TABLE client_roles (
+    client_id TEXT NOT NULL REFERENCES clients (id) ON DELETE CASCADE,
+    role_id TEXT NOT NULL REFERENCES roles (id) ON DELETE CASCADE,
+    PRIMARY KEY (client_id, role_id)
+);
+CREATE INDEX client_roles_by_role ON client_roles (role_id);
 
 CREATE TABLE connections (
     id TEXT PRIMARY KEY,
@@ -81,6 +108,22 @@ CREATE TABLE folders (
 );
 CREATE INDEX folders_by_owner ON folders (owner_id);
 CREATE INDEX folders_by_parent ON folders (parent, parent_owned);
+
+-- A role's level on one object. Of the four references, the one for the object's kind repeats `object_id`.
+CREATE TABLE grants (
+    id sorted_text PRIMARY KEY,
+    role_id TEXT NOT NULL REFERENCES roles (id) ON DELETE CASCADE,
+    object_id TEXT NOT NULL,
+    -- 'read', 'write' or 'manage'.
+    level TEXT NOT NULL,
+    connection_id TEXT REFERENCES connections (id) ON DELETE CASCADE,
+    warehouse_id TEXT REFERENCES warehouses (id) ON DELETE CASCADE,
+    namespace_id TEXT REFERENCES namespaces (id) ON DELETE CASCADE,
+    entry_id TEXT REFERENCES entries (id) ON DELETE CASCADE,
+    UNIQUE (role_id, object_id)
+);
+CREATE INDEX grants_by_namespace ON grants (namespace_id);
+CREATE INDEX grants_by_entry ON grants (entry_id);
 
 -- A table's view in the other format.
 CREATE TABLE conversions (

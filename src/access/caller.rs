@@ -1,35 +1,11 @@
 //! A caller and their grants. Every decision about access is made here.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::{Error, ErrorKind, Result};
-use crate::state::{Id, Receipt};
-
-/// Each level includes the ones before it, and holds for everything below the object it is granted on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Level {
-    /// List, load and plan.
-    Read,
-    /// Commit, and create tables and views.
-    Write,
-    /// Drop, rename, link, and create and change namespaces.
-    Manage,
-}
-
-impl Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Manage => "manage",
-        })
-    }
-}
+use crate::state::{Grant, Id, Level, Receipt};
 
 #[derive(Debug, Default)]
 pub struct Caller {
@@ -47,6 +23,17 @@ pub struct Caller {
 impl Caller {
     pub fn administrator(id: String, name: String) -> Self {
         Self { id, name, is_admin: true, ..Self::default() }
+    }
+
+    pub(super) fn with_grants(id: String, name: String, grants: &[Grant]) -> Self {
+        let mut caller = Self { id, name, ..Self::default() };
+        for grant in grants {
+            let Some((object, above)) = grant.object.lineage.split_last() else { continue };
+            let held = caller.grants.entry(*object).or_insert(grant.level);
+            *held = grant.level.max(*held);
+            caller.passages.extend(above);
+        }
+        caller
     }
 
     /// The server itself, at start and in background work.

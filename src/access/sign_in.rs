@@ -1,95 +1,181 @@
-//! Client secrets in, signed and expiring tokens out.
+//! Client secrets in, signed and expiring session tokens out; and any bearer token in, a caller out.
 
 use std::sync::Arc;
 
-use aws_lc_rs::constant_time::verify_slices_are_equal;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
-use super::Caller;
+use super::cache::Proof;
+use super::{Access, Caller, unauthenticated};
 use crate::clock::{SECOND_MS, now_ms};
-use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::secret::Secret;
-use crate::state::{Client, Db, Id};
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::check_plain_name;
+use crate::secret::{Secret, SecretKey};
+use crate::state::{Credential, Id};
 
-const ADMIN: &str = "admin";
-
-pub struct Access {
-    db: Db,
-    signing: EncodingKey,
-    verifying: DecodingKey,
-    token_lifetime_seconds: u32,
-}
+/// Starts every long-lived token, so that secret scanners can find one.
+pub(super) const TOKEN_PREFIX: &str = "sandur_";
+/// The code of a failed sign-in whose client exists. For the audit log, and never for the caller.
+pub const WRONG_SECRET: &str = "wrong-secret";
+const MAX_TOKEN_BYTES: usize = 64 * 1024;
 
 pub struct IssuedToken {
     pub token: Secret,
-    pub lifetime_seconds: u32,
+    /// None for a token that the caller has no need to refresh, or no way to.
+    pub lifetime_seconds: Option<u32>,
+    /// Whose it is.
+    pub caller: Arc<Caller>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Claims {
-    sub: Id,
-    name: String,
+    /// The client's name, for people who look inside.
+    sub: String,
+    /// The secret that was signed in with. The token ends when that does.
+    sid: Id,
     iat: i64,
     exp: i64,
 }
 
-impl Access {
-    pub fn new(db: Db, token_lifetime_seconds: u32) -> Result<Self> {
-        let key = db.key().derive("tokens", "");
-        let signing = EncodingKey::from_secret(key.as_ref()).map_err(Error::internal)?;
-        let verifying = DecodingKey::from_secret(key.as_ref()).map_err(Error::internal)?;
-        Ok(Self { db, signing, verifying, token_lifetime_seconds })
+/// Signs and checks session tokens.
+pub(super) struct Sessions {
+    signing: EncodingKey,
+    verifying: DecodingKey,
+    validation: Validation,
+    lifetime_seconds: u32,
+}
+
+impl Sessions {
+    pub fn new(key: &SecretKey, lifetime_seconds: u32) -> Result<Self> {
+        let key = key.derive("tokens", "");
+        let mut validation = Validation::new(Algorithm::HS256);
+        validation.validate_exp = false;
+        Ok(Self {
+            signing: EncodingKey::from_secret(key.as_ref()).map_err(Error::internal)?,
+            verifying: DecodingKey::from_secret(key.as_ref()).map_err(Error::internal)?,
+            validation,
+            lifetime_seconds,
+        })
     }
 
-    /// Makes the client `admin` on the first start, and sets its secret if one is given.
-    /// Returns a secret that had to be made up, which can't be shown again.
-    pub async fn set_up_admin(&self, given: Option<&Secret>) -> Result<Option<Secret>> {
-        let secret = given.cloned().unwrap_or_else(Secret::random);
-        ensure!(!secret.expose().is_empty(), "SANDUR_ADMIN_SECRET is empty");
-        let client =
-            Client { id: Id::generate(), name: ADMIN.to_owned(), secret_hash: self.hash(ADMIN, &secret) };
-        let made = self.db.insert_client(&client).await?;
-        if !made && given.is_some() {
-            self.db.set_client_secret(ADMIN, &client.secret_hash).await?;
+    fn issue(&self, caller: Arc<Caller>, secret: Id) -> Result<IssuedToken> {
+        let now = now_ms();
+        // Rounded up, since clients count on the whole lifetime.
+        let exp = (now + SECOND_MS - 1) / SECOND_MS + i64::from(self.lifetime_seconds);
+        let claims = Claims { sub: caller.name.clone(), sid: secret, iat: now / SECOND_MS, exp };
+        let token = jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing)
+            .map_err(Error::internal)?;
+        Ok(IssuedToken { token: token.into(), lifetime_seconds: Some(self.lifetime_seconds), caller })
+    }
+
+    /// The secret that the token was issued for. None if it isn't one of ours.
+    fn verify(&self, token: &str) -> Result<Option<Id>> {
+        match jsonwebtoken::decode::<Claims>(token, &self.verifying, &self.validation) {
+            Ok(token) if token.claims.exp <= now_ms() / SECOND_MS => Err(expired()),
+            Ok(token) => Ok(Some(token.claims.sid)),
+            Err(_) => Ok(None),
         }
-        Ok((made && given.is_none()).then_some(secret))
     }
+}
 
+pub(super) fn expired() -> Error {
+    unauthenticated("The token has expired")
+}
+
+pub(super) fn not_valid() -> Error {
+    unauthenticated("The token is not valid")
+}
+
+impl Access {
     /// Keyed, so that the database alone doesn't allow guessing a secret that a person chose.
-    fn hash(&self, client: &str, secret: &Secret) -> String {
+    pub(super) fn secret_hash(&self, client: &str, secret: &Secret) -> String {
         hex::encode(self.db.key().derive("client secret", &format!("{client}:{}", secret.expose())))
     }
 
-    pub async fn sign_in(&self, client_id: &str, secret: &Secret) -> Result<IssuedToken> {
-        let hash = self.hash(client_id, secret);
-        let known = if client_id.contains('\0') { None } else { self.db.client_named(client_id).await? };
-        let client = known
-            .filter(|client| verify_slices_are_equal(client.secret_hash.as_bytes(), hash.as_bytes()).is_ok())
-            .ok_or_else(|| Error::new(ErrorKind::Unauthenticated, "Unknown client or wrong secret"))?;
-        let iat = now_ms() / SECOND_MS;
-        let claims = Claims {
-            sub: client.id,
-            name: client.name,
-            iat,
-            exp: iat + i64::from(self.token_lifetime_seconds),
+    pub(super) fn token_hash(&self, token: &str) -> String {
+        hex::encode(self.db.key().derive("long-lived token", token))
+    }
+
+    /// `spellings` are the ways in which the one secret that was sent can be read.
+    pub async fn sign_in(&self, client: &str, spellings: &[Secret]) -> Result<IssuedToken> {
+        let wrong = || unauthenticated("Unknown client or wrong secret");
+        check_plain_name("client", client).map_err(|_| wrong())?;
+        for secret in spellings {
+            let found = self.db.credential_with_hash(&self.secret_hash(client, secret)).await?;
+            if let Some(secret) = found.filter(|secret| !secret.has_expired()) {
+                self.throttle.succeeded(client).await;
+                return self.sessions.issue(self.caller(&Proof::Secret(secret.id)).await?, secret.id);
+            }
+        }
+        let is_known = self.db.client_named(client).await?.is_some();
+        let error = if self.throttle.failed(client, is_known).await {
+            let message = "Unknown client or wrong secret, too many times. The right secret still works";
+            Error::new(ErrorKind::TooManyRequests, message).into_denial()
+        } else {
+            wrong()
         };
-        let token = jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing)
-            .map_err(Error::internal)?;
-        Ok(IssuedToken { token: token.into(), lifetime_seconds: self.token_lifetime_seconds })
+        Err(if is_known { error.with_code(WRONG_SECRET) } else { error })
+    }
+
+    /// A fresh session token for one that is still valid. Any other valid token comes back as it is,
+    /// so that an exchange never yields something that outlasts what was shown.
+    pub async fn exchange(&self, token: &Secret) -> Result<IssuedToken> {
+        let proof = self.proof(token.expose()).await?;
+        let caller = self.caller(&proof).await?;
+        match proof {
+            Proof::Secret(secret) => self.sessions.issue(caller, secret),
+            _ => Ok(IssuedToken { token: token.clone(), lifetime_seconds: None, caller }),
+        }
     }
 
     pub async fn authenticate(&self, token: &str) -> Result<Arc<Caller>> {
-        let mut validation = Validation::new(Algorithm::HS256);
-        validation.leeway = 0;
-        let claims =
-            jsonwebtoken::decode::<Claims>(token, &self.verifying, &validation).map_err(|error| {
-                let expired = matches!(error.kind(), jsonwebtoken::errors::ErrorKind::ExpiredSignature);
-                Error::new(
-                    ErrorKind::Unauthenticated,
-                    if expired { "The token has expired" } else { "The token is not valid" },
-                )
-            })?;
-        Ok(Arc::new(Caller::administrator(claims.claims.sub.to_string(), claims.claims.name)))
+        self.caller(&self.proof(token).await?).await
+    }
+
+    async fn proof(&self, token: &str) -> Result<Proof> {
+        if token.len() > MAX_TOKEN_BYTES {
+            return Err(unauthenticated(format!("A token can't be longer than {MAX_TOKEN_BYTES} bytes")));
+        }
+        if token.starts_with(TOKEN_PREFIX) {
+            return Ok(Proof::Token(self.token_hash(token)));
+        }
+        match (self.sessions.verify(token)?, &self.oidc) {
+            (Some(secret), _) => Ok(Proof::Secret(secret)),
+            (None, Some(oidc)) => oidc.verify(token).await.map(Proof::Oidc),
+            (None, None) => Err(not_valid()),
+        }
+    }
+
+    async fn caller(&self, proof: &Proof) -> Result<Arc<Caller>> {
+        // Boxed, so that the rare load doesn't enlarge every request's future.
+        let load = async { Box::pin(self.load_caller(proof)).await };
+        self.callers.get(proof, load).await
+    }
+
+    async fn load_caller(&self, proof: &Proof) -> Result<Caller> {
+        match proof {
+            Proof::Secret(id) => self.holder_of(self.db.credential(*id).await?).await,
+            Proof::Token(hash) => self.holder_of(self.db.credential_with_hash(hash).await?).await,
+            Proof::Oidc(who) => {
+                self.with_roles(who.id.clone(), who.name.clone(), who.is_admin, &who.roles).await
+            }
+        }
+    }
+
+    async fn holder_of(&self, credential: Option<Credential>) -> Result<Caller> {
+        let revoked = || unauthenticated("The token is not valid, or has been revoked");
+        let credential = credential.ok_or_else(revoked)?;
+        if credential.has_expired() {
+            return Err(expired());
+        }
+        let client = self.db.client(credential.client).await?.ok_or_else(revoked)?;
+        self.with_roles(client.id.to_string(), client.name, client.is_admin, &client.roles).await
+    }
+
+    async fn with_roles(&self, id: String, name: String, is_admin: bool, roles: &[String]) -> Result<Caller> {
+        if is_admin {
+            return Ok(Caller::administrator(id, name));
+        }
+        Ok(Caller::with_grants(id, name, &self.db.grants_of_roles(roles).await?))
     }
 }
