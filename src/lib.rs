@@ -19,3 +19,5 @@ mod storage;
 mod translate;
 
 pub use cli::run;
+#[doc(hidden)]
+pub use http::route_names;

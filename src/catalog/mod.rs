@@ -14,6 +14,7 @@ mod load;
 mod locks;
 mod metadata;
 mod namespaces;
+mod objects;
 mod paging;
 mod properties;
 mod purge;

@@ -36,7 +36,7 @@ impl DataFolder {
     }
 
     pub fn private_files(&self) -> Result<Vec<Location>> {
-        [DATABASE, KEY].into_iter().map(|name| self.0.join(name)).collect()
+        [DATABASE, &format!("{DATABASE}-wal"), KEY].into_iter().map(|name| self.0.join(name)).collect()
     }
 
     /// The key in this folder, made on first use.

@@ -3,6 +3,7 @@
 mod check;
 mod data_folder;
 mod greeting;
+mod oidc;
 mod serve;
 
 use std::path::Path;

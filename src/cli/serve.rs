@@ -14,6 +14,7 @@ use tracing_subscriber::EnvFilter;
 
 use super::data_folder::{DataFolder, make_folder};
 use super::greeting::{SignIn, greeting};
+use super::oidc::OidcFlags;
 use super::{existing_location, is_url};
 use crate::access::Access;
 use crate::catalog::{self, Catalog};
@@ -71,6 +72,8 @@ pub(super) struct Flags {
     /// How the log is written, to standard error. By default text on a terminal, and JSON lines elsewhere.
     #[arg(long, env = "SANDUR_LOG_FORMAT", value_name = "FORMAT")]
     log_format: Option<LogFormat>,
+    #[command(flatten)]
+    oidc: OidcFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -115,7 +118,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
             .map_err(|error| error.context(format_args!("--mount {name}")))?;
     }
     // Last, so that a start that fails can't use up the one showing of a new secret.
-    let access = Access::new(db.clone(), flags.token_lifetime_seconds)?;
+    let access = Access::new(db.clone(), flags.token_lifetime_seconds)?.with_oidc(flags.oidc.settings())?;
     let admin_secret = secret_variable("SANDUR_ADMIN_SECRET")?;
     let sign_in = match admin_secret {
         None if flags.no_auth => SignIn::Off,

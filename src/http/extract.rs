@@ -116,6 +116,10 @@ pub(super) struct InWarehouse(pub String);
 /// The text in `{name}` or `{id}`.
 pub(super) struct Named(pub String);
 
+/// The text in `{token}`.
+pub(super) struct TokenName(pub String);
+
+extractor!(TokenName, |parts| segment(parts, &["{token}"]).map(Self));
 extractor!(InWarehouse, |parts| segment(parts, &["{prefix}", "{warehouse}"]).map(Self));
 extractor!(Named, |parts| segment(parts, &["{name}", "{id}"]).map(Self));
 extractor!(NamespaceName, |parts| Self::from_path(&segment(parts, &["{namespace}"])?));

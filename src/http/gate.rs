@@ -14,6 +14,7 @@ use http::{HeaderMap, header};
 use tracing::Instrument;
 
 use super::Services;
+use super::audit::Audit;
 use super::observe::RequestId;
 use crate::access::{Call, Caller};
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -36,34 +37,24 @@ pub(super) async fn admit(
     next: Next,
 ) -> Response {
     let (parts, body) = request.into_parts();
-    let (method, uri) = (parts.method.clone(), parts.uri.clone());
-    let audit = move |caller: Option<&Caller>, response: &Response| {
-        let denied = response
-            .extensions()
-            .get::<Error>()
-            .is_some_and(|error| error.is_denial() || error.kind() == ErrorKind::Unauthenticated);
-        if denied || (!method.is_safe() && !is_public && response.status().is_success()) {
-            let (caller, outcome) =
-                (caller.map(|caller| caller.name.as_str()), if denied { "denied" } else { "done" });
-            tracing::info!(target: "audit", caller, %method, path = uri.path(), outcome);
-        }
+    let mut audit = Audit::of(&parts);
+    let admitted = async {
+        audit.caller = identify(&services, is_public, &parts).await?;
+        prepare(&services, audit.caller.clone(), parts, body).await
     };
-    let caller = match identify(&services, is_public, &parts).await {
-        Ok(caller) => caller,
+    let request = match admitted.await {
+        Ok(request) => request,
         Err(error) => {
             let response = error.into_response();
-            audit(None, &response);
+            audit.record(&response);
             return response;
         }
     };
-    let request = match prepare(&services, caller.clone(), parts, body).await {
-        Ok(request) => request,
-        Err(error) => return error.into_response(),
-    };
+    audit.body = request.extensions().get::<Content>().map(|content| content.0.clone()).unwrap_or_default();
     let changes = !request.method().is_safe();
     let handle = async move {
         let response = next.run(request).await;
-        audit(caller.as_deref(), &response);
+        audit.record(&response);
         response
     };
     if !changes {

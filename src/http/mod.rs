@@ -1,6 +1,7 @@
 //! Wire types, routing, who is calling, and errors as statuses. No rules of the domain.
 
 mod admin;
+mod audit;
 mod error;
 mod extract;
 mod gate;
@@ -17,6 +18,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{DefaultPredicate, Predicate, SizeAbove};
+
+pub use routes::route_names;
 
 use crate::access::{Access, Call};
 use crate::catalog::Catalog;

@@ -23,7 +23,7 @@ macro_rules! route_constructors {
         }
     )*};
 }
-route_constructors!(get GET, head HEAD, post POST, put PUT, delete DELETE);
+route_constructors!(get GET, head HEAD, post POST, put PUT, patch PATCH, delete DELETE);
 
 impl Route {
     pub fn public(self) -> Self {
@@ -33,4 +33,9 @@ impl Route {
 
 pub(super) fn all() -> Vec<Route> {
     [health::routes(), rest::routes(), admin::routes()].into_iter().flatten().collect()
+}
+
+/// Every route as `METHOD /path/{placeholder}`, for tests that must cover them all.
+pub fn route_names() -> Vec<String> {
+    all().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
 }

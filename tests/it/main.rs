@@ -3,6 +3,7 @@
 //! They run on SQLite, or on Postgres if `SANDUR_TEST_DATABASE_URL` holds a superuser's URL.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod access;
 mod bad_input;
 mod commits;
 mod conversions;

@@ -129,6 +129,8 @@ pub(super) async fn rename(
 ) -> Result<StatusCode> {
     app.once(&call, app.catalog.rename(&call, &warehouse, sort, &request.source, &request.destination))
         .await?;
+    // Grants moved with it, and with them the namespaces that their holders see.
+    app.access.forget_callers();
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -1,68 +1,113 @@
-//! OAuth2 client credentials. Errors take OAuth2's form here, not Iceberg's.
+//! OAuth2 client credentials and token exchange. Errors take OAuth2's form here, not Iceberg's.
 
-use axum::Json;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::{HeaderMap, StatusCode, header};
-use serde::Deserialize;
+use http::{HeaderMap, header};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::access::IssuedToken;
-use crate::error::{Error, ErrorKind, Result};
+use crate::access::{IssuedToken, WRONG_SECRET};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::http::App;
+use crate::http::audit::Detail;
 use crate::http::gate::{Content, credentials};
 use crate::secret::Secret;
 
+const CLIENT_CREDENTIALS: &str = "client_credentials";
+const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
+
+/// Engines also send `scope`, `audience` and `resource`, which mean nothing here.
 #[derive(Deserialize)]
 struct TokenRequest {
     grant_type: String,
     client_id: Option<String>,
     client_secret: Option<Secret>,
+    subject_token: Option<Secret>,
+    actor_token: Option<Secret>,
+}
+
+#[derive(Serialize)]
+struct TokenAnswer {
+    access_token: Secret,
+    token_type: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_in: Option<u32>,
+    issued_token_type: &'static str,
 }
 
 pub(super) async fn tokens(app: App, headers: HeaderMap, Content(form): Content) -> Response {
-    match issue(&app, &headers, &form).await {
+    let request: TokenRequest = match serde_urlencoded::from_bytes(&form) {
+        Ok(request) => request,
+        Err(error) => return refusal(Error::invalid(format!("Malformed form: {error}"))),
+    };
+    let in_form = request.client_id.clone().zip(request.client_secret.clone().map(|secret| vec![secret]));
+    let client = in_form.or_else(|| basic(&headers));
+    match issue(&app, &request, client.as_ref()).await {
         Ok(issued) => {
-            let body = json!({
-                "access_token": issued.token,
-                "token_type": "bearer",
-                "expires_in": issued.lifetime_seconds,
-                "issued_token_type": "urn:ietf:params:oauth:token-type:access_token",
-            });
-            ([(header::CACHE_CONTROL, "no-store")], Json(body)).into_response()
-        }
-        Err(error) if error.is_transient() => error.into_response(),
-        Err(error) => {
-            let (status, code) = match error.kind() {
-                ErrorKind::Unauthenticated => (StatusCode::UNAUTHORIZED, "invalid_client"),
-                _ => (StatusCode::BAD_REQUEST, error.code().unwrap_or("invalid_request")),
+            let answer = TokenAnswer {
+                access_token: issued.token,
+                token_type: "bearer",
+                expires_in: issued.lifetime_seconds,
+                issued_token_type: "urn:ietf:params:oauth:token-type:access_token",
             };
-            let body = Json(json!({"error": code, "error_description": error.message()}));
-            (status, axum::Extension(error), body).into_response()
+            ([(header::CACHE_CONTROL, "no-store")], Extension(issued.caller), Json(answer)).into_response()
+        }
+        Err(error) => {
+            // A name that no client has may be a secret in the wrong field.
+            let known = client.filter(|_| error.code() == Some(WRONG_SECRET));
+            (known.map(|(name, _)| Extension(Detail(json!({"client": name})))), refusal(error))
+                .into_response()
         }
     }
 }
 
-async fn issue(app: &App, headers: &HeaderMap, form: &[u8]) -> Result<IssuedToken> {
-    let request: TokenRequest = serde_urlencoded::from_bytes(form)
-        .map_err(|error| Error::invalid(format!("Malformed form: {error}")))?;
-    if request.grant_type != "client_credentials" {
-        return Err(
-            Error::invalid("grant_type must be client_credentials").with_code("unsupported_grant_type")
-        );
+async fn issue(
+    app: &App,
+    request: &TokenRequest,
+    client: Option<&(String, Vec<Secret>)>,
+) -> Result<IssuedToken> {
+    if ![CLIENT_CREDENTIALS, TOKEN_EXCHANGE].contains(&request.grant_type.as_str()) {
+        let message = format!("grant_type must be {CLIENT_CREDENTIALS} or {TOKEN_EXCHANGE}");
+        return Err(Error::invalid(message).with_code("unsupported_grant_type"));
     }
-    let (id, secret) =
-        request.client_id.zip(request.client_secret).or_else(|| basic(headers)).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unauthenticated,
-                "Send client_id and client_secret, in the form or as HTTP Basic",
-            )
-        })?;
-    app.access.sign_in(&id, &secret).await
+    ensure!(
+        request.actor_token.is_none(),
+        "One caller can't act for another here. In Trino, set iceberg.rest-catalog.session=NONE"
+    );
+    // Once its token has expired, Iceberg Java asks for an exchange with the client's credentials.
+    if let Some((name, secret)) = client {
+        return app.access.sign_in(name, secret).await;
+    }
+    if request.grant_type == CLIENT_CREDENTIALS {
+        let message = "Send client_id and client_secret, in the form or as HTTP Basic";
+        return Err(Error::new(ErrorKind::Unauthenticated, message));
+    }
+    let subject = request.subject_token.as_ref();
+    app.access
+        .exchange(subject.ok_or_else(|| Error::invalid("A token exchange needs a subject_token"))?)
+        .await
 }
 
-fn basic(headers: &HeaderMap) -> Option<(String, Secret)> {
+/// OAuth2 has the secret form-encoded inside Basic credentials, but Iceberg Java and curl send it as it is.
+fn basic(headers: &HeaderMap) -> Option<(String, Vec<Secret>)> {
     let pair = String::from_utf8(BASE64_STANDARD.decode(credentials(headers, "Basic")?).ok()?).ok()?;
-    pair.split_once(':').map(|(id, secret)| (id.to_owned(), secret.to_owned().into()))
+    let (name, secret) = pair.split_once(':')?;
+    let decoded =
+        percent_encoding::percent_decode_str(&secret.replace('+', " ")).decode_utf8_lossy().into_owned();
+    let mut spellings = vec![secret.to_owned().into(), decoded.into()];
+    spellings.dedup();
+    Some((name.to_owned(), spellings))
+}
+
+/// Keeps the status and headers that the error has anywhere else.
+fn refusal(error: Error) -> Response {
+    let code = match error.kind() {
+        ErrorKind::Unauthenticated | ErrorKind::TooManyRequests => "invalid_client",
+        ErrorKind::Invalid => error.code().unwrap_or("invalid_request"),
+        _ => return error.into_response(),
+    };
+    let body = json!({"error": code, "error_description": error.message()}).to_string();
+    error.into_response().map(|_| body.into())
 }

@@ -1,0 +1,53 @@
+//! The flags that make the server trust OpenID Connect providers.
+
+use clap::Args;
+
+use crate::access::OidcSettings;
+
+#[derive(Args)]
+#[command(next_help_heading = "OpenID Connect (lists repeat the flag, or use commas)")]
+pub(super) struct OidcFlags {
+    /// Accepts tokens whose `iss` is exactly one of these.
+    #[arg(long = "oidc-issuer", env = "SANDUR_OIDC_ISSUER", value_name = "URL", value_delimiter = ',')]
+    issuers: Vec<String>,
+    /// A token's `aud` must hold one of these.
+    #[arg(long = "oidc-audience", env = "SANDUR_OIDC_AUDIENCE", value_name = "NAME", value_delimiter = ',')]
+    audiences: Vec<String>,
+    /// The algorithms that a token may be signed with.
+    #[arg(
+        long = "oidc-algorithm",
+        env = "SANDUR_OIDC_ALGORITHM",
+        value_name = "NAME",
+        value_delimiter = ',',
+        default_value = "RS256"
+    )]
+    algorithms: Vec<String>,
+    /// The claims whose values are names of roles. A dot reaches into an object, as in `realm_access.roles`.
+    #[arg(
+        long = "oidc-roles-claim",
+        env = "SANDUR_OIDC_ROLES_CLAIM",
+        value_name = "PATH",
+        value_delimiter = ',',
+        default_value = "roles"
+    )]
+    roles_claims: Vec<String>,
+    /// The value of such a claim that makes an administrator.
+    #[arg(long = "oidc-admin-role", env = "SANDUR_OIDC_ADMIN_ROLE", value_name = "VALUE")]
+    admin_role: Option<String>,
+}
+
+impl OidcFlags {
+    /// An empty variable, as a deployment's template leaves it, sets nothing.
+    pub fn settings(&self) -> OidcSettings {
+        let given = |values: &[String]| {
+            values.iter().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()).collect()
+        };
+        OidcSettings {
+            issuers: given(&self.issuers),
+            audiences: given(&self.audiences),
+            algorithms: given(&self.algorithms),
+            roles_claims: given(&self.roles_claims),
+            admin_role: self.admin_role.clone().filter(|role| !role.is_empty()),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The audit log.
+
+use super::*;
+
+/// Each line as `outcome caller METHOD path detail`.
+fn audited(server: &Server) -> Vec<String> {
+    let lines: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let show = |line: &Value| {
+        ["outcome", "caller", "method", "path", "detail"]
+            .map(|field| line[field].as_str().unwrap_or("-"))
+            .join(" ")
+    };
+    lines.iter().filter(|line| line["target"] == "audit").map(show).collect()
+}
+
+#[tokio::test]
+async fn every_change_and_denial_says_who_did_what_to_which_object() {
+    let server = Server::with_namespace().await;
+    let user = new_client(&server, "user").await;
+    let before = audited(&server).len();
+
+    let table = server.create_table("t").await;
+    server.get(&table).await.ok();
+    user.get(&table).await.fails(404, "does not exist");
+    let given = grant(&server, "user", "read", on_table("t")).await;
+    let change = json!({"identifier": {"namespace": ["ns"], "name": "t"}, "updates": []});
+    user.post(&format!("{V1}/transactions/commit"), json!({"table-changes": [change]}))
+        .await
+        .fails(403, "grant");
+    server.delete(&given).await.ok();
+    server.delete(&format!("{table}?purgeRequested=true&client_secret=careless")).await.ok();
+    server.with_token("forged").get(CONFIG).await.fails(401, "not valid");
+    sign_in(&server, "user", "wrong").await.status_is(401);
+    sign_in(&server, "admin", ADMIN_SECRET).await.ok();
+
+    let expected = [
+        r#"done admin POST /v1/default/namespaces/ns/tables {"name":"t"}"#,
+        "denied user GET /v1/default/namespaces/ns/tables/t -",
+        r#"done admin POST /admin/v1/grants {"namespace":["ns"],"table":"t","warehouse":"default","role":"user","level":"read"}"#,
+        r#"denied user POST /v1/default/transactions/commit {"tables":[{"namespace":["ns"],"name":"t"}]}"#,
+        &format!(
+            r#"done admin DELETE {given} {{"role":"user","level":"read","warehouse":"default","namespace":["ns"],"table":"t"}}"#
+        ),
+        r#"done admin DELETE /v1/default/namespaces/ns/tables/t {"purgeRequested":"true"}"#,
+        "denied - GET /v1/config -",
+        r#"denied - POST /v1/oauth/tokens {"client":"user"}"#,
+        "done admin POST /v1/oauth/tokens -",
+    ];
+    assert_eq!(audited(&server)[before..], expected);
+    assert!(!server.log().contains("careless"));
+}
+
+#[tokio::test]
+async fn no_text_in_a_request_can_start_a_line_of_the_log() {
+    let server = Site::new().await.start(&["--log-format", "text"]).await;
+    let user = new_client(&server, "user").await;
+    let forged = "x\nFORGED \u{1b}[31m\u{2028}";
+    user.post(ROLES, json!({"name": forged})).await.fails(403, "administrator");
+    user.get("/admin/v1/connections/x%0AFORGED").await.fails(404, "does not exist");
+    user.delete("/admin/v1/connections/x%0AFORGED").await.fails(403, "administrator");
+    server.post(ROLES, json!({forged: 1})).await.fails(400, "unknown field");
+    sign_in(&server, forged, forged).await.status_is(401);
+    let log = server.log();
+    assert!(
+        log.contains("FORGED") && !log.contains("\nFORGED") && !log.contains(['\u{1b}', '\u{2028}']),
+        "{log}"
+    );
+}
