@@ -144,7 +144,7 @@ impl Catalog {
                 .plan_staged_create(call, warehouse, &change.identifier, || change.edit.apply(None))
                 .await;
         };
-        let Loaded { entry: before, document } = self.open_pointer(parent).await?;
+        let Loaded { entry: before, document, .. } = self.open_pointer(parent).await?;
         let current = document.metadata().await?;
         let Some(metadata) =
             change.edit.apply(Some((current, document.location.as_deref().unwrap_or_default())))?

@@ -91,7 +91,7 @@ impl Catalog {
 
     /// What [`Self::stage`] returned, in the form of a load.
     pub fn open_staged((entry, json): (Entry, String)) -> Loaded {
-        Loaded { entry, document: Document::staged(json.into()) }
+        Loaded { entry, document: Document::staged(json.into()), notes: Vec::new() }
     }
 
     /// Some engines write to local disk without making folders, as they would on an object store.

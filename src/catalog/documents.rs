@@ -14,6 +14,7 @@ use crate::iceberg::metadata::TableMetadata;
 use crate::secret::sha256_hex;
 use crate::state::{Area, Pointer};
 use crate::storage::Location;
+use crate::translate::Note;
 
 /// Work on less JSON than this is quicker than handing it to another thread.
 const INLINE_BYTES: usize = 256 << 10;
@@ -28,6 +29,8 @@ pub struct Document {
     pub json: Bytes,
     /// Differs whenever the location or the JSON does.
     pub tag: String,
+    /// What was found while it was read from a linked folder.
+    pub(super) notes: Vec<Note>,
     sort: Sort,
     parsed: OnceCell<Metadata>,
     deflated: OnceCell<(Bytes, crc32fast::Hasher)>,
@@ -42,21 +45,29 @@ impl Document {
         content_id: &str,
         sort: Sort,
         parsed: Option<Metadata>,
-    ) -> Arc<Self> {
+    ) -> Self {
         let mut tag = sha256_hex(format!("{location:?} {content_id}").as_bytes());
         tag.truncate(32);
         let (parsed, deflated, referenced_only) =
             (OnceCell::new_with(parsed), OnceCell::new(), OnceCell::new());
-        Arc::new(Self { location, json, tag, sort, parsed, deflated, referenced_only })
+        Self { location, json, tag, notes: Vec::new(), sort, parsed, deflated, referenced_only }
     }
 
     pub(super) fn stored(pointer: &Pointer, json: Bytes, sort: Sort, parsed: Option<Metadata>) -> Arc<Self> {
-        Self::new(Some(pointer.location.clone()), json, &pointer.hash, sort, parsed)
+        Self::new(Some(pointer.location.clone()), json, &pointer.hash, sort, parsed).into()
     }
 
     pub(super) fn staged(json: Bytes) -> Arc<Self> {
         let hash = sha256_hex(&json);
-        Self::new(None, json, &hash, Sort::Table, None)
+        Self::new(None, json, &hash, Sort::Table, None).into()
+    }
+
+    /// Another system's table, as we show it. Its tag depends on nothing but what is shown.
+    pub(super) fn linked(location: String, table: TableMetadata, notes: Vec<Note>) -> Result<Arc<Self>> {
+        let metadata = Metadata::Table(table.into());
+        let json = metadata.to_json()?;
+        let hash = sha256_hex(&json);
+        Ok(Self { notes, ..Self::new(Some(location), json, &hash, Sort::Table, Some(metadata)) }.into())
     }
 
     pub(super) async fn metadata(&self) -> Result<&Metadata> {
@@ -86,7 +97,8 @@ impl Document {
             &format!("{} {variant}", self.tag),
             Sort::Table,
             None,
-        ))
+        )
+        .into())
     }
 
     /// This table with only the snapshots that a branch or tag points at.

@@ -4,18 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::entries::{MAX_SWAP_ATTEMPTS, too_contended};
+use super::shortcuts::refuse_if_moved;
 use super::{Catalog, Document, Sort};
 use crate::access::{Call, Level};
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::Identifier;
 use crate::state::{Entry, Kind};
+use crate::translate::Note;
 
 pub struct Loaded {
     pub entry: Entry,
     pub document: Arc<Document>,
+    /// What was found on reading a linked Iceberg table, for its conversion log.
+    pub notes: Vec<Note>,
 }
 
 impl Catalog {
+    /// The metadata to hand to an engine.
     pub async fn load(
         &self,
         call: &Call,
@@ -23,15 +28,21 @@ impl Catalog {
         identifier: &Identifier,
         sort: Sort,
     ) -> Result<Loaded> {
-        self.open(call, self.entry(call, warehouse, identifier, sort, Level::Read).await?).await
+        let loaded =
+            self.open(call, self.entry(call, warehouse, identifier, sort, Level::Read).await?).await?;
+        if loaded.entry.kind == Kind::IcebergFolder {
+            refuse_if_moved(&loaded).await?;
+        }
+        Ok(loaded)
     }
 
-    /// The Iceberg metadata of an entry that the caller has been allowed to read.
+    /// The Iceberg metadata of an entry that the caller has been allowed to read. Unlike [`Self::load`] this
+    /// opens a `moved` table too, whose paths must go through `PathResolver::moved`.
     pub async fn open(&self, call: &Call, entry: Entry) -> Result<Loaded> {
         match entry.kind {
             Kind::Managed | Kind::View => self.open_pointer(entry).await,
             Kind::Delta => self.open_as_iceberg(call, entry).await,
-            Kind::IcebergFolder => Err(Error::internal("This version of Sandur can't read Iceberg folders")),
+            Kind::IcebergFolder => self.open_folder(entry).await,
         }
     }
 
@@ -50,7 +61,7 @@ impl Catalog {
                 entry.pointer.as_ref().ok_or_else(|| Error::internal("A live table has no metadata"))?;
             let missing = match self.document(pointer, Sort::of(entry.kind), entry.areas()).await {
                 Err(error) if error.kind() == ErrorKind::NoSuchFile => error,
-                read => return Ok(Loaded { document: read?, entry }),
+                read => return Ok(Loaded { document: read?, entry, notes: Vec::new() }),
             };
             let newer = self.reread(&entry).await?;
             if newer.pointer == entry.pointer {

@@ -1,22 +1,20 @@
 //! Table and view metadata behind one face, and the files that hold it.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use flate2::Compression;
-use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use uuid::Uuid;
 
 use super::Sort;
-use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::metadata::TableMetadata;
+use crate::error::{Error, Result};
+pub(super) use crate::iceberg::metadata::{MAX_METADATA_BYTES, json_of_file};
+use crate::iceberg::metadata::{TableMetadata, within_limit};
 use crate::iceberg::view::ViewMetadata;
 use crate::state::Properties;
 
-/// Of one metadata file, inflated.
-pub(super) const MAX_METADATA_BYTES: u64 = 256 << 20;
 pub(super) const METADATA_PATH: &str = "write.metadata.path";
 
 #[derive(Clone)]
@@ -92,27 +90,4 @@ impl Metadata {
 
 fn version_in_name(location: &str) -> Option<u64> {
     location.rsplit('/').next()?.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
-}
-
-/// The JSON in a metadata file, which may be gzip whatever its name says.
-pub(super) fn json_of_file(stored: Bytes) -> Result<Bytes> {
-    let mut json = stored;
-    if json.starts_with(&[0x1f, 0x8b]) {
-        let mut inflated = Vec::new();
-        MultiGzDecoder::new(&json[..])
-            .take(MAX_METADATA_BYTES + 1)
-            .read_to_end(&mut inflated)
-            .map_err(|error| Error::invalid(format!("Damaged gzip: {error}")))?;
-        json = within_limit(inflated)?;
-    }
-    Ok(if json.starts_with("\u{feff}".as_bytes()) { json.slice(3..) } else { json })
-}
-
-fn within_limit(json: Vec<u8>) -> Result<Bytes> {
-    if json.len() as u64 > MAX_METADATA_BYTES {
-        let message =
-            format!("The metadata has more than {MAX_METADATA_BYTES} bytes. Expire snapshots to shrink it");
-        return Err(Error::new(ErrorKind::TooLarge, message));
-    }
-    Ok(json.into())
 }

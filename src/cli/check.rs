@@ -18,7 +18,7 @@ const TABLES_AT_ONCE: usize = 4;
 
 #[derive(Args)]
 pub(super) struct Flags {
-    /// A table, or a folder of tables. Cloud URLs use the usual AWS_*, AZURE_* and GOOGLE_* variables.
+    /// A table, a folder of tables, or an Iceberg metadata file. Cloud URLs use the usual AWS_*, AZURE_* and GOOGLE_* variables.
     location: String,
     /// Prints JSON.
     #[arg(long, env = "SANDUR_JSON", value_parser = BoolishValueParser::new())]
@@ -38,6 +38,9 @@ pub(super) struct Flags {
     /// Another folder that the tables' files may lie in. Repeatable.
     #[arg(long, env = "SANDUR_EXTRA_ROOT", value_name = "LOCATION")]
     extra_root: Vec<String>,
+    /// Iceberg tables were moved or copied here, and their metadata still names their old locations.
+    #[arg(long, env = "SANDUR_MOVED", value_parser = BoolishValueParser::new())]
+    moved: bool,
 }
 
 pub(super) async fn run(flags: Flags) -> Result<ExitCode> {
@@ -47,6 +50,7 @@ pub(super) async fn run(flags: Flags) -> Result<ExitCode> {
         keep_unsafe_columns: flags.keep_unsafe_columns,
         source_format: flags.source_format,
         extra_roots: flags.extra_root.iter().map(|root| existing_location(root)).collect::<Result<_>>()?,
+        moved: flags.moved,
         ..ShortcutOptions::default()
     };
     let checker = Checker::new(existing_location(&flags.location)?, options).await?;

@@ -106,11 +106,17 @@ impl Metadata {
 pub(super) struct CommitInfo {
     in_commit_timestamp: Value,
     timestamp: Value,
+    engine_info: Value,
+    sandur_mirror: Value,
 }
 
 impl CommitInfo {
     pub fn timestamp_ms(&self) -> Option<i64> {
         self.in_commit_timestamp.as_i64().or(self.timestamp.as_i64())
+    }
+
+    fn is_mirror(&self) -> bool {
+        self.sandur_mirror == true && self.engine_info.as_str().is_some_and(|name| name.starts_with("Sandur"))
     }
 }
 
@@ -137,6 +143,8 @@ pub struct Header {
     pub metadata: Option<Metadata>,
     pub protocol: Option<Protocol>,
     pub timestamp_ms: Option<i64>,
+    /// Sandur wrote it, to mirror an Iceberg table.
+    pub(super) is_mirror: bool,
     pub(super) sidecars: Vec<String>,
 }
 
@@ -146,6 +154,7 @@ impl Header {
         self.then(Self {
             metadata: action.meta_data.take().map(|metadata| *metadata),
             protocol: action.protocol.take().map(|protocol| *protocol),
+            is_mirror: action.commit_info.as_ref().is_some_and(|info| info.is_mirror()),
             timestamp_ms: action.commit_info.take().and_then(|info| info.timestamp_ms()),
             sidecars: action.sidecar.take().map(|sidecar| sidecar.path).into_iter().collect(),
         });
@@ -159,6 +168,7 @@ impl Header {
             self.protocol = later.protocol;
         }
         self.timestamp_ms = later.timestamp_ms.or(self.timestamp_ms);
+        self.is_mirror |= later.is_mirror;
         self.sidecars.extend(later.sidecars);
     }
 }

@@ -6,6 +6,7 @@ pub mod create;
 pub mod expression;
 #[cfg(test)]
 mod fixtures;
+pub mod folder;
 pub mod function;
 pub mod ids;
 pub mod json;

@@ -71,6 +71,9 @@ pub struct Shortcut {
     pub options: serde_json::Value,
     /// Found in its namespace's folder, and gone when its own folder is.
     pub discovered: bool,
+    /// The one metadata file that an Iceberg folder is shown at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<Location>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod bad_input;
 mod commits;
 mod conversions;
 mod delta_shortcuts;
+mod iceberg_folders;
 mod idempotency;
 mod layers;
 mod start;

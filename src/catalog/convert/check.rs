@@ -8,9 +8,11 @@ use uuid::Uuid;
 
 use super::from_delta;
 use super::log::{ConversionError, Status};
-use crate::catalog::shortcuts::{Content, Detector, ShortcutOptions};
+use crate::catalog::shortcuts::{Content, Detector, LinkedIceberg, ShortcutOptions};
 use crate::clock::now_ms;
 use crate::error::{Error, Result};
+use crate::iceberg::folder::{Look, split_location};
+use crate::state::Kind;
 use crate::storage::{Connection, ConnectionSettings, Location, Store};
 use crate::translate::Note;
 
@@ -28,6 +30,8 @@ pub struct Verdict {
 
 pub struct Checker {
     root: Location,
+    /// Set if a metadata file was named, and then `root` is its table.
+    pinned: Option<Location>,
     store: Store,
     extra_roots: Store,
     options: ShortcutOptions,
@@ -35,13 +39,14 @@ pub struct Checker {
 
 impl Checker {
     /// Signs in to storage from the environment.
-    pub async fn new(root: Location, options: ShortcutOptions) -> Result<Self> {
+    pub async fn new(location: Location, options: ShortcutOptions) -> Result<Self> {
         options.check()?;
+        let (root, pinned) = split_location(&location);
         let mut extra_roots = Store::default();
         for extra in &options.extra_roots {
             extra_roots = extra_roots.and(&open_read_only(extra).await?);
         }
-        Ok(Self { store: open_read_only(&root).await?, root, extra_roots, options })
+        Ok(Self { store: open_read_only(&root).await?, root, pinned, extra_roots, options })
     }
 
     fn detector(&self) -> Detector<'_> {
@@ -51,7 +56,7 @@ impl Checker {
     /// The root itself if it is a table, or else what a folder shortcut to it would show.
     pub async fn tables(&self) -> Result<Vec<Location>> {
         let detector = self.detector();
-        if !matches!(detector.table_at(&self.root).await, Ok(None)) {
+        if self.pinned.is_some() || !matches!(detector.table_at(&self.root).await, Ok(None)) {
             return Ok(vec![self.root.clone()]);
         }
         detector.expect_tables(&self.root).await?;
@@ -86,10 +91,15 @@ impl Checker {
     }
 
     async fn convert(&self, table: &Location) -> Result<(String, Vec<Note>)> {
-        self.detector().expect_table(table).await?;
+        let source = self.store.confined_to(table)?.and(&self.extra_roots);
+        if self.pinned.is_some() || self.detector().expect_table(table).await? == Kind::IcebergFolder {
+            let look = Look::at(&source, table, self.pinned.as_ref()).await?;
+            let linked = LinkedIceberg::read(look, source, table, &self.options).await?;
+            return Ok((linked.file.name().to_owned(), linked.notes));
+        }
         let output_folder = Location::parse("file:///check")?;
         let converted = from_delta::convert(from_delta::Request {
-            source: self.store.confined_to(table)?.and(&self.extra_roots),
+            source,
             folder: table.clone(),
             output: Store::new(output_folder.clone(), Arc::new(InMemory::new())),
             output_folder,

@@ -47,7 +47,7 @@ impl Catalog {
             };
             document = self.documents.get_or(&key, document.edited(&key.hash, mark)).await?;
         }
-        Ok(Loaded { entry, document })
+        Ok(Loaded { entry, document, notes: Vec::new() })
     }
 
     /// The version to serve after a refresh: the current one or, if the user chose so, the last good one.

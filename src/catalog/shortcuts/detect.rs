@@ -2,13 +2,19 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::ShortcutOptions;
+use super::{Format, ShortcutOptions};
+use crate::delta;
 use crate::error::{Error, Result};
+use crate::iceberg::folder::{self as iceberg, Look, METADATA_FOLDER};
 use crate::names::check_name;
 use crate::state::Kind;
 use crate::storage::{Location, Store};
 
 const DELTA_LOG: &str = "_delta_log";
+/// The property that Apache XTable gives its copy, in either format.
+const XTABLE_MARKER: &str = "XTABLE_METADATA";
+/// The property that UniForm, and our own mirror, give the Iceberg copy of a Delta table.
+const UNIFORM_MARKER: &str = "delta-version";
 const CONCURRENT_LOOKS: usize = 32;
 /// How many names an explanation gives, and how many folders it looks into.
 const SAMPLE: usize = 5;
@@ -31,8 +37,39 @@ pub struct Detector<'a> {
 impl Detector<'_> {
     /// The kind of table at `folder`, if it is one.
     pub async fn table_at(&self, folder: &Location) -> Result<Option<Kind>> {
-        let has_log = self.store.list(&folder.join(DELTA_LOG)?).try_next().await?.is_some();
-        Ok(has_log.then_some(Kind::Delta))
+        let mut log = self.store.list(&folder.join(DELTA_LOG)?);
+        let (in_log, is_iceberg) = futures::try_join!(log.try_next(), iceberg::is_table(self.store, folder))?;
+        Ok(match (in_log.is_some(), is_iceberg, self.options.source_format) {
+            (false, false, _) => None,
+            (true, false, _) | (true, true, Some(Format::Delta)) => Some(Kind::Delta),
+            (false, true, _) | (true, true, Some(Format::Iceberg)) => Some(Kind::IcebergFolder),
+            (true, true, None) => Some(self.source_among_both(folder).await?),
+        })
+    }
+
+    /// One of the two formats is a copy, which may lag. Converters mark the copies that they write.
+    async fn source_among_both(&self, folder: &Location) -> Result<Kind> {
+        let iceberg_is_copy = async {
+            let properties = Look::at(self.store, folder, None).await?.latest_properties().await?;
+            Ok([UNIFORM_MARKER, XTABLE_MARKER].iter().any(|marker| properties.contains_key(*marker)))
+        };
+        let (iceberg_is_copy, delta_is_copy) =
+            futures::join!(iceberg_is_copy, delta::is_copy(self.store, folder, XTABLE_MARKER));
+        // What can't be read has no marker; if it is the source, loading it says what is wrong.
+        let marked = |found: Result<bool>| {
+            found.or_else(|error| if error.is_transient() { Err(error) } else { Ok(false) })
+        };
+        match (marked(iceberg_is_copy)?, marked(delta_is_copy)?) {
+            (true, false) => Ok(Kind::Delta),
+            (false, true) => Ok(Kind::IcebergFolder),
+            _ => Err(Error::refused(
+                "ambiguous-format",
+                format!(
+                    "{folder} holds both a Delta log and Iceberg metadata, and nothing shows which is the source \
+                     and which a copy that may lag. Link it with the option `source-format`: `delta` or `iceberg`"
+                ),
+            )),
+        }
     }
 
     /// `nested` says whether a folder of tables counts as something.
@@ -88,7 +125,7 @@ impl Detector<'_> {
             },
         };
         Err(wrong_level(format!(
-            "Expected a table's folder, with {DELTA_LOG} in it, at {folder}, but found {found}"
+            "Expected a table's folder, with {DELTA_LOG} or Iceberg {METADATA_FOLDER} in it, at {folder}, but found {found}"
         )))
     }
 
@@ -119,6 +156,11 @@ impl Detector<'_> {
             return Ok(Some("no such folder".to_owned()));
         }
         let listing = self.store.list_folder(folder).await?;
+        if let (METADATA_FOLDER, Some(table)) = (folder.name(), folder.parent())
+            && listing.files.iter().any(|file| iceberg::split_location(&file.location).1.is_some())
+        {
+            return Ok(Some(format!("a table's metadata. The table is {table}")));
+        }
         let has_data = listing.files.iter().any(|file| file.location.name().ends_with(".parquet"))
             || listing.folders.iter().any(|child| child.name().contains('='));
         Ok(has_data.then(|| {

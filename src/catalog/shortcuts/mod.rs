@@ -2,6 +2,7 @@
 
 mod detect;
 mod discovery;
+mod iceberg;
 mod options;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -9,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use detect::{Content, Detector};
+pub use iceberg::LinkedIceberg;
+pub(super) use iceberg::refuse_if_moved;
 pub use options::{Format, OnFailure, ShortcutOptions};
 
 use super::connections::Purpose;
@@ -16,6 +19,7 @@ use super::namespaces::{ensure_levels, refuse_if_read_only};
 use super::{Catalog, DEFAULT_WAREHOUSE, Page, PageRequest, Sort};
 use crate::access::{Call, Level};
 use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::iceberg::folder::{Look, split_location};
 use crate::names::{Identifier, NamespaceName};
 use crate::state::{Area, Entry, FolderLink, Id, Kind, Namespace, NewEntry, Shortcut, State, Tx, Warehouse};
 use crate::storage::Location;
@@ -31,6 +35,7 @@ pub struct ShortcutSpec {
     pub namespace: NamespaceName,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// A folder, or the one Iceberg metadata file to show.
     #[schema(value_type = String)]
     pub location: Location,
     #[serde(default)]
@@ -44,6 +49,7 @@ struct Checked {
     extra_roots: Vec<Area>,
     /// `None` for a folder of tables.
     table: Option<(Identifier, Kind)>,
+    pinned: Option<Location>,
 }
 
 impl Catalog {
@@ -78,25 +84,36 @@ impl Catalog {
             refuse_if_read_only(&nearest)?;
         }
         spec.options.check()?;
-        let area = self.reach(call, &spec.location, Purpose::Link).await?;
+        let (folder, pinned) = split_location(&spec.location);
+        ensure!(pinned.is_none() || spec.name.is_some(), "A shortcut to a metadata file needs a `name`");
+        let area = self.reach(call, &folder, Purpose::Link).await?;
         let mut extra_roots = Vec::new();
         for root in &spec.options.extra_roots {
             extra_roots.push(self.reach(call, root, Purpose::Link).await?);
             self.check_linkable(root).await?;
         }
-        self.refuse_inside_owned(&spec.location).await?;
+        self.refuse_inside_owned(&folder).await?;
         let store = self.store_of([&area]).await?;
         let detector = Detector { store: &store, options: &spec.options };
         let table = match &spec.name {
             Some(name) => {
                 let identifier = Identifier::new(spec.namespace.clone(), name.clone())?;
-                let kind = detector.expect_table(&spec.location).await?;
-                self.check_linkable(&spec.location).await?;
+                let kind = if pinned.is_some() {
+                    Kind::IcebergFolder
+                } else {
+                    detector.expect_table(&folder).await?
+                };
+                self.check_linkable(&folder).await?;
+                if kind == Kind::IcebergFolder {
+                    let store = store.and(&self.store_of(&extra_roots).await?);
+                    let look = Look::at(&store, &folder, pinned.as_ref()).await?;
+                    LinkedIceberg::read(look, store, &folder, &spec.options).await?;
+                }
                 Some((identifier, kind))
             }
-            None => detector.expect_tables(&spec.location).await.map(|()| None)?,
+            None => detector.expect_tables(&folder).await.map(|()| None)?,
         };
-        Ok(Checked { spec, area, extra_roots, table })
+        Ok(Checked { spec, area, extra_roots, table, pinned })
     }
 
     /// The shortcuts that were made by a request or a mount; not the tables found in those folders.
@@ -115,7 +132,10 @@ impl Catalog {
                 specs.push(ShortcutSpec {
                     namespace,
                     name: Some(name),
-                    location: entry.area.folder,
+                    location: entry
+                        .shortcut
+                        .and_then(|shortcut| shortcut.pinned)
+                        .unwrap_or(entry.area.folder),
                     options,
                 });
             }
@@ -178,7 +198,7 @@ async fn store_shortcut(tx: &mut Tx, call: &Call, warehouse: Id, shortcut: &Chec
     if let Some((identifier, kind)) = &shortcut.table {
         let entry = Entry {
             extra_areas: extra_roots,
-            shortcut: Some(Shortcut { options, discovered: false }),
+            shortcut: Some(Shortcut { options, discovered: false, pinned: shortcut.pinned.clone() }),
             ..Entry::new(Id::generate(), &namespace.lineage, identifier.clone(), *kind, area)
         };
         let inserted = tx

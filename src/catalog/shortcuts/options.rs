@@ -33,6 +33,8 @@ pub struct ShortcutOptions {
     /// Other folders that the table's files may lie in.
     #[schema(value_type = Vec<String>)]
     pub extra_roots: Vec<Location>,
+    /// An Iceberg table was moved or copied here, and its metadata still names its old location.
+    pub moved: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -61,6 +63,7 @@ impl Default for ShortcutOptions {
             on_failure: OnFailure::Refuse,
             source_format: None,
             extra_roots: Vec::new(),
+            moved: false,
         }
     }
 }

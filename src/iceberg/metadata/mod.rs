@@ -1,6 +1,7 @@
 //! Table metadata: the content of a `metadata.json`.
 
 mod file;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -9,6 +10,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use self::stored::{MAX_METADATA_BYTES, json_of_file, within_limit};
 pub(super) use self::validate::CLOCK_SKEW_MS;
 use super::json::Extra;
 use super::partition::PartitionSpec;
