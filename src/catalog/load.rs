@@ -1,6 +1,5 @@
 //! Loading a table or view of any kind.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::entries::{MAX_SWAP_ATTEMPTS, too_contended};
@@ -70,18 +69,6 @@ impl Catalog {
             entry = newer;
         }
         Err(too_contended())
-    }
-
-    /// What an engine must know to find an entry's files, such as the store's endpoint and region.
-    pub async fn engine_config(&self, entry: &Entry) -> Result<BTreeMap<String, String>> {
-        let mut config = BTreeMap::new();
-        let generated = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
-        let generated = generated.filter(|_| entry.kind == Kind::Delta);
-        // The entry's own folder comes last, so that its settings win.
-        for area in generated.into_iter().chain(&entry.extra_areas).chain([&entry.area]) {
-            config.extend(self.connections.get(area.connection).await?.engine_config().clone());
-        }
-        Ok(config)
     }
 }
 

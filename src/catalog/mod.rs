@@ -6,6 +6,7 @@ mod commit;
 mod connections;
 pub mod convert;
 mod create;
+mod delegation;
 mod documents;
 mod entries;
 mod folders;

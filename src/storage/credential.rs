@@ -48,6 +48,11 @@ impl Credential {
         let config = config.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
         Self { config, expires_ms, refresh_property }
     }
+
+    /// The properties in the clear, for an answer to an engine.
+    pub fn exposed(&self) -> impl Iterator<Item = (String, String)> {
+        self.config.iter().map(|(name, value)| (name.clone(), value.expose().to_owned()))
+    }
 }
 
 /// Why an engine gets no access through us, and what would change that.

@@ -53,12 +53,16 @@ impl Scope {
         self.groups.iter().filter(|group| !matches!(group.connection.backend, Backend::Local))
     }
 
+    /// Those that aren't on local disk.
+    pub fn folders(&self) -> impl Iterator<Item = &Location> {
+        self.remote_groups().flat_map(|group| &group.permits).map(|permit| &permit.folder)
+    }
+
     /// What every location in the scope starts with. Clients choose a credential by it.
     pub fn prefix(&self) -> String {
-        let folders = || self.remote_groups().flat_map(|group| &group.permits).map(|permit| &permit.folder);
-        let Some(first) = folders().next() else { return String::new() };
+        let Some(first) = self.folders().next() else { return String::new() };
         let mut candidates = std::iter::once(first.clone()).chain(first.ancestors());
-        match candidates.find(|candidate| folders().all(|folder| candidate.contains(folder))) {
+        match candidates.find(|candidate| self.folders().all(|folder| candidate.contains(folder))) {
             Some(common) => common.to_string(),
             None => first.as_str().split_inclusive("://").take(1).collect(),
         }
@@ -117,8 +121,8 @@ impl Scope {
 }
 
 impl Group {
-    /// Where there is STS, requests are signed with a session held to the folders. Some stores obey
-    /// headers that a signature doesn't cover, such as a copy source added after signing.
+    /// Where there is STS, requests are signed with a session held to the folders. MinIO, for one,
+    /// obeys a copy source added after signing, and doesn't compare a batch delete with its signed hash.
     async fn session(&self, s3: &S3) -> Result<Option<Arc<Credential>>> {
         if s3.has_sts() { self.connection.vend(&self.permits).await.map(Some) } else { Ok(None) }
     }

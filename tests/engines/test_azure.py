@@ -43,6 +43,12 @@ class Lake:
         keys = f"AccountName={store.account};AccountKey={store.account_key};BlobEndpoint={store.endpoint}"
         return pyiceberg_catalog(self.server, {"warehouse": "azure", "adls.connection-string": keys})
 
+    def upload(self, folder, prefix):
+        """Adds the files that aren't there yet."""
+        files = {f"{prefix}/{file.relative_to(folder)}": file for file in folder.rglob("*") if file.is_file()}
+        for name in sorted(files.keys() - set(self.blobs())):
+            self.azurite.client.get_blob_client(self.container, name).upload_blob(files[name].read_bytes())
+
     def blobs(self):
         return list(self.azurite.client.get_container_client(self.container).list_blob_names())
 
@@ -73,21 +79,25 @@ def test_a_managed_table_is_written_read_and_purged(lake, azurite, secret):
     assert value not in lake.server.log + lake.server.request("GET", "/admin/v1/connections").text
 
 
-def test_a_delta_table_shows_each_commit(lake, azurite):
+def test_a_delta_table_shows_each_commit(lake, azurite, tmp_path):
     lake.connect(**{"account-key": azurite.account_key})
-    source = f"{lake.url}/events"
-    options = {"account_key": azurite.account_key, "endpoint": azurite.endpoint, "allow_http": "true"}
-    write_deltalake(source, ROWS, partition_by="kind", storage_options=options)
+
+    def append():
+        """By way of local disk, since deltalake's own listing needs more than Azurite has."""
+        write_deltalake(tmp_path, ROWS, mode="append", partition_by="kind")
+        if DeltaTable(tmp_path).version() == 2:
+            DeltaTable(tmp_path).create_checkpoint()
+        lake.upload(tmp_path, "events")
+
+    append()
     location = f"wasbs://{lake.container}@{azurite.account}.blob.core.windows.net/events"
     shortcut = {"namespace": ["lake"], "name": "events", "location": location}
     lake.server.call("POST", "/admin/v1/warehouses/azure/shortcuts", shortcut)
     catalog = lake.catalog()
 
-    for commits in (1, 2, 3):
+    for commits in (1, 2, 3, 4):
         assert_same_rows(catalog.load_table("lake.events").scan().to_arrow(), pa.concat_tables([ROWS] * commits))
-        write_deltalake(source, ROWS, mode="append", storage_options=options)
-        if commits == 2:
-            DeltaTable(source, storage_options=options).create_checkpoint()
+        append()
 
 
 def test_a_wrong_key_is_refused_and_an_edit_keeps_the_right_one(lake, azurite):

@@ -47,6 +47,8 @@ def keyless_pyiceberg(server, way, credential=None):
 
 def keyless_duckdb(server):
     duck = DuckDb()
+    # Without this, a file that no vended credential covers would be sought at AWS.
+    duck.execute(f"SET s3_endpoint = '{server.minio.address}'; SET s3_url_style = 'path'; SET s3_use_ssl = false")
     duck.execute(f"ATTACH 'default' AS sandur (TYPE iceberg, ENDPOINT '{server.url}', TOKEN '{server.token}')")
     return closing(duck)
 
@@ -62,8 +64,7 @@ def load(server, name, way=VENDED, **headers):
 
 
 def s3_client(answer):
-    [credential] = answer["storage-credentials"]
-    config = {**answer["config"], **credential["config"]}
+    config = answer["storage-credentials"][0]["config"]
     return boto3.client(
         "s3",
         endpoint_url=config["s3.endpoint"],
@@ -115,8 +116,8 @@ def test_pyiceberg_writes_and_reads(server, way):
             spec.add_identity("kind")
         staged.append(ROWS)
 
-    for name in ("plain", "staged"):
-        table = catalog.load_table(f"{namespace}.{name}")
+    tables = [catalog.load_table(f"{namespace}.{name}") for name in ("plain", "staged")]
+    for table in tables * 2:
         assert ("s3.access-key-id" in table.io.properties) == (way == VENDED)
         assert_same_rows(table.scan().to_arrow(), ROWS)
 
@@ -163,6 +164,9 @@ def test_duckdb_reads_a_delta_table(server, minio):
 def test_even_an_administrator_only_reads_a_delta_table(server, minio):
     name, source = linked_delta_table(server, minio)
     answer = load(server, name)
+    renewed = server.call("GET", f"/v1/default/{table_path(name)}/credentials")
+    [only] = renewed["storage-credentials"]
+    assert [listed["config"] for listed in answer["storage-credentials"]] == [only["config"]] * 2
     s3 = s3_client(answer)
     for file in (f"{source}/_delta_log/{0:020}.json", answer["metadata-location"]):
         assert s3.get_object(**place(file))["Body"].read()
@@ -221,9 +225,25 @@ def test_a_registered_table_gets_a_credential_that_the_named_route_renews(server
     answer = server.call("POST", f"/v1/default/namespaces/{namespace}/register", body, headers={HEADER: VENDED})
 
     renewed = server.call("GET", "/" + answer["config"]["client.refresh-credentials-endpoint"])
-    for credentials in (answer, {**answer, **renewed}):
+    for credentials in (answer, renewed):
         assert s3_client(credentials).get_object(**place(file))["Body"].read()
     assert not any(answer["config"][key] in server.log for key in ("s3.secret-access-key", "s3.session-token"))
+
+
+def test_a_replayed_create_gets_nothing_for_a_folder_that_changed_hands(server, bucket):
+    namespace = server.new_namespace()
+    path, body = f"/v1/default/namespaces/{namespace}/tables", {"name": "t", "schema": SCHEMA, "location": f"{bucket}/t"}
+    headers = {HEADER: VENDED, "Idempotency-Key": unique_name("key")}
+    assert server.call("POST", path, body, headers=headers)["storage-credentials"]
+    server.call("DELETE", f"{path}/t")
+    create(server, f"{namespace}.next", location=f"{bucket}/t")
+    assert "storage-credentials" not in server.call("POST", path, body, headers=headers)
+
+
+def test_an_unchanged_table_still_comes_with_a_credential(server):
+    name = f"{server.new_namespace()}.t"
+    create(server, name)
+    assert load(server, name, **{"If-None-Match": "*"})["storage-credentials"]
 
 
 def test_a_load_that_asks_for_nothing_gets_only_the_stores_address(server, minio):
@@ -271,7 +291,7 @@ def test_signatures_hold_only_for_the_table_and_the_request_that_was_checked(ser
     (inside, inside_md5), (outside, outside_md5) = batch(file), batch(sibling)
     assert sign(server, name, "POST", f"{bucket}?delete", body=outside).status_code == 403
     delete = sign(server, name, "POST", f"{bucket}?delete", body=inside)
-    assert not send(delete, "POST", outside_md5, outside).ok
+    assert "AccessDenied" in send(delete, "POST", outside_md5, outside).text
     assert send(delete, "POST", inside_md5, inside).ok
     assert "f" not in minio.files(f"{bucket}/t")
     assert minio.files(f"{bucket}/t2")

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::{Map, Value, json};
 
+use super::delegation::{self, Wanted};
 use crate::access::Call;
 use crate::catalog::{Document, Loaded};
 use crate::error::{Error, Result};
@@ -20,12 +21,18 @@ const CLOSING_BLOCK: [u8; 6] = [1, 1, 0, 0xfe, 0xff, b'}'];
 /// The answer to a load, create or register: the metadata, and what an engine needs to reach its files.
 pub(super) async fn loaded(
     app: &App,
-    _call: &Call,
+    call: &Call,
+    warehouse: &str,
     headers: &HeaderMap,
     loaded: &Loaded,
 ) -> Result<Response> {
-    let config = app.catalog.engine_config(&loaded.entry).await?;
-    with_metadata(headers, &loaded.document, Map::from_iter([("config".to_owned(), json!(config))])).await
+    let wanted = Wanted::of(headers, &loaded.entry);
+    let fields = delegation::fields(app, call, warehouse, &loaded.entry, wanted).await?;
+    let mut response = with_metadata(headers, &loaded.document, fields).await?;
+    if wanted.any() {
+        response.headers_mut().extend([delegation::NO_STORE]);
+    }
+    Ok(response)
 }
 
 /// 304, if the request shows that its sender has `document`.

@@ -6,6 +6,7 @@ use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::answer;
+use super::delegation::Wanted;
 use crate::access::Call;
 use crate::catalog::{PageRequest, Sort};
 use crate::error::Result;
@@ -81,9 +82,11 @@ pub(super) async fn load(
     if sort == Sort::Table && options.snapshots == Snapshots::Refs {
         loaded.document = loaded.document.referenced_only().await?;
     }
-    match answer::not_modified(&headers, &loaded.document) {
+    // The credential in a client's copy runs out even if the metadata stays the same.
+    let wants_access = Wanted::of(&headers, &loaded.entry).any();
+    match answer::not_modified(&headers, &loaded.document).filter(|_| !wants_access) {
         Some(not_modified) => Ok(not_modified),
-        None => answer::loaded(&app, &call, &headers, &loaded).await,
+        None => answer::loaded(&app, &call, &warehouse, &headers, &loaded).await,
     }
 }
 
@@ -117,7 +120,7 @@ pub(super) async fn register(
         request.overwrite,
     );
     let loaded = app.catalog.open_changed(&call, app.once(&call, register).await?).await?;
-    answer::loaded(&app, &call, &headers, &loaded).await
+    answer::loaded(&app, &call, &warehouse, &headers, &loaded).await
 }
 
 pub(super) async fn rename(

@@ -2,6 +2,7 @@
 
 mod answer;
 mod config;
+mod delegation;
 mod entries;
 mod namespaces;
 mod oauth;
@@ -34,6 +35,8 @@ pub(super) fn routes() -> Vec<Route> {
         post(TABLE, tables::commit),
         delete(TABLE, entries::drop),
         post("/v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister", tables::unregister),
+        get("/v1/{prefix}/namespaces/{namespace}/tables/{table}/credentials", delegation::credentials),
+        post("/v1/{prefix}/namespaces/{namespace}/tables/{table}/sign", delegation::sign),
         post("/v1/{prefix}/tables/rename", entries::rename),
         post("/v1/{prefix}/transactions/commit", tables::commit_transaction),
         get(VIEWS, entries::list),

@@ -41,7 +41,14 @@ class Spark:
         }
         self.session = SparkSession(SparkContext(conf=SparkConf().setAll(list(settings.items()))))
 
-    def add_catalog(self, sandur: Sandur, properties: Mapping[str, str] | None = None, name: str | None = None) -> str:
+    def add_catalog(
+        self,
+        sandur: Sandur,
+        properties: Mapping[str, str] | None = None,
+        name: str | None = None,
+        *,
+        storage_keys: bool = True,
+    ) -> str:
         """Signs in to a server and returns the catalog's name. Spark keeps a name's first settings for good."""
         name = name or unique_name("sandur")
         settings = {
@@ -50,7 +57,7 @@ class Spark:
             "credential": sandur.credential,
             "oauth2-server-uri": f"{sandur.url}/v1/oauth/tokens",
             "cache-enabled": "false",
-            **(sandur.minio.iceberg_keys if sandur.minio else {}),
+            **(sandur.minio.iceberg_keys if sandur.minio and storage_keys else {}),
             **(properties or {}),
         }
         self.session.conf.set(f"spark.sql.catalog.{name}", "org.apache.iceberg.spark.SparkCatalog")

@@ -1,0 +1,65 @@
+//! Which folders an engine may use for a table. They come from the database, never from the table's metadata.
+
+use super::{Catalog, Sort};
+use crate::access::{Call, Level};
+use crate::error::{ErrorKind, Result};
+use crate::names::Identifier;
+use crate::state::{Area, Entry, Kind};
+use crate::storage::Scope;
+
+/// Where a Delta table's Iceberg metadata is.
+fn generated(entry: &Entry) -> Option<&Area> {
+    entry.conversion.as_ref().filter(|_| entry.kind == Kind::Delta)?.output.as_ref()
+}
+
+impl Catalog {
+    /// The folders that an engine reads `entry` from. Only a writer of a managed table may write in them.
+    pub async fn scope(&self, call: &Call, entry: &Entry) -> Result<Scope> {
+        let writable = entry.kind == Kind::Managed
+            && entry.shortcut.is_none()
+            && call.caller.holds(Level::Write, &entry.lineage);
+        let mut scope = Scope::default();
+        // The entry's own folder comes first, so that its connection's settings win.
+        for area in entry.areas().chain(generated(entry)).collect::<Vec<_>>() {
+            scope.add(&self.connections.get(area.connection).await?, &area.folder, writable)?;
+        }
+        Ok(scope)
+    }
+
+    /// The scope of the table that has this name now, or else of one that the caller has staged under it.
+    pub async fn scope_by_name(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        identifier: &Identifier,
+    ) -> Result<Scope> {
+        let entry = match self.entry(call, warehouse, identifier, Sort::Table, Level::Read).await {
+            // The folder for generated files is chosen by the first conversion.
+            Ok(entry) if entry.kind == Kind::Delta && generated(&entry).is_none() => {
+                self.open(call, entry).await?.entry
+            }
+            Err(absent) if absent.kind() == ErrorKind::NoSuchTable => {
+                self.staged_by_caller(call, warehouse, identifier).await?.ok_or(absent)?
+            }
+            found => found?,
+        };
+        self.scope(call, &entry).await
+    }
+
+    async fn staged_by_caller(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        identifier: &Identifier,
+    ) -> Result<Option<Entry>> {
+        let warehouse = self.warehouse(call, warehouse).await?;
+        match self.namespace(call, &warehouse, &identifier.namespace, Some(Level::Write)).await {
+            Ok(namespace) => {
+                let staged = self.db.staged_entries(namespace.id, &identifier.name, &call.caller.id).await?;
+                Ok(staged.into_iter().next())
+            }
+            Err(error) if error.is_transient() => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+}
