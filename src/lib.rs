@@ -13,6 +13,7 @@ mod http;
 mod iceberg;
 mod jobs;
 mod names;
+mod rows;
 mod secret;
 mod state;
 mod storage;

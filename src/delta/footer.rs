@@ -1,6 +1,5 @@
 //! What a data file's Parquet footer shows and the log can't: names, ids, types and true counts.
 
-use object_store::{GetOptions, GetRange};
 use parquet::basic::{ConvertedType, LogicalType, Repetition, TimeUnit, Type as PhysicalType};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::statistics::Statistics;
@@ -10,11 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{Scalar, damaged};
 use crate::cpu::compute;
 use crate::error::{Error, ErrorKind, Result};
-use crate::storage::{Location, Store, failed};
+use crate::storage::{Location, Store, parquet_footer};
 
-/// Enough for nearly every footer to come in one request.
-const TAIL_BYTES: u64 = 64 << 10;
-const MAX_FOOTER_BYTES: u64 = 256 << 20;
 const MAX_DEPTH: usize = 40;
 const CODE: &str = "damaged-data-file";
 
@@ -116,42 +112,12 @@ pub(super) async fn read_metadata<T: Send + 'static>(
         );
         Error::refused("file-missing", message)
     };
-    let tail_of = |size: u64| size.saturating_sub(TAIL_BYTES)..size;
-    let (client, path) = store.client(file)?;
-    let mut fetched = None;
-    if let Some(size) = expected_size.filter(|&size| size > 0) {
-        let options = GetOptions { range: Some(GetRange::Bounded(tail_of(size))), ..GetOptions::default() };
-        match client.get_opts(&path, options).await.map_err(failed(file)) {
-            Ok(found) if found.meta.size == size => {
-                fetched = Some((found.bytes().await.map_err(failed(file))?, size))
-            }
-            Err(error) if error.kind() == ErrorKind::NoSuchFile => return Err(missing()),
-            // The size may be wrong; a real failure will show again below.
-            _ => {}
-        }
-    }
-    let (tail, size) = match fetched {
-        Some(fetched) => fetched,
-        None => match store.head(file).await?.ok_or_else(missing)?.size {
-            0 => return Err(damaged(code, file, "it is empty")),
-            size => (store.get_range(file, tail_of(size)).await?, size),
-        },
-    };
-    let length = match tail.last_chunk::<8>() {
-        Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => u64::from(u32::from_le_bytes([a, b, c, d])),
-        Some([.., b'P', b'A', b'R', b'E']) => {
-            let message = format!("{file} is encrypted. Rewrite the table without Parquet encryption");
-            return Err(Error::refused("unsupported-file-format", message));
-        }
-        _ => return Err(damaged(code, file, "it doesn't end as a Parquet file does")),
-    };
-    if length + 8 > size.min(MAX_FOOTER_BYTES) {
-        return Err(damaged(code, file, format_args!("it claims a footer of {length} bytes")));
-    }
-    let footer = match tail.len().checked_sub(length as usize + 8) {
-        Some(start) => tail.slice(start..tail.len() - 8),
-        None => store.get_range(file, size - 8 - length..size - 8).await?,
-    };
+    let (footer, size) =
+        parquet_footer(store, file, expected_size).await.map_err(|error| match error.kind() {
+            ErrorKind::NoSuchFile => missing(),
+            ErrorKind::Invalid => damaged(code, file, error),
+            _ => error,
+        })?;
     let file = file.clone();
     compute(move || {
         let metadata = ParquetMetaDataReader::decode_metadata(&footer).map_err(|cause| cause.to_string());

@@ -6,6 +6,7 @@ mod connection;
 mod credential;
 mod endpoint;
 mod environment;
+mod footer;
 mod gcs;
 mod local;
 mod location;
@@ -19,6 +20,7 @@ mod transport;
 
 pub use connection::Connection;
 pub use credential::Credential;
+pub use footer::parquet_footer;
 pub use location::{Location, Scheme};
 pub use s3::{SignRequest, SignedRequest};
 pub use scope::Scope;

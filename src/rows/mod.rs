@@ -1,0 +1,16 @@
+//! The only row reader and writer.
+//!
+//! Rows travel as Arrow batches in one canonical form for each Iceberg type (see [`arrow_type`]), whatever
+//! the files hold. A Delta table is read through its Iceberg translation.
+
+mod canonical;
+mod convert;
+mod deletes;
+mod equality;
+mod parquet_file;
+mod projection;
+mod reader;
+
+pub use canonical::{array_from_json, arrow_schema, arrow_type, value_at};
+pub use deletes::deleted_positions;
+pub use reader::{Batches, RowReader, lineage_fields, position_field};
