@@ -19,6 +19,7 @@ mod objects;
 mod paging;
 mod properties;
 mod purge;
+mod reader;
 mod setup;
 pub mod shortcuts;
 mod swap;

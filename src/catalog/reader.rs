@@ -1,0 +1,20 @@
+//! The way from a loaded table to its manifests and files.
+
+use super::{Catalog, Loaded};
+use crate::error::Result;
+use crate::iceberg::manifest::ReadBudget;
+use crate::iceberg::scan::{PathResolver, TableReader};
+use crate::state::Kind;
+
+impl Catalog {
+    /// Reads a table of any kind as Iceberg. It reaches the table's folders and, for a Delta table, the
+    /// files generated for it, and nothing else. Make one for each piece of work: it holds a read budget.
+    pub async fn table_reader(&self, table: &Loaded) -> Result<TableReader> {
+        let entry = &table.entry;
+        let generated = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
+        let generated = generated.filter(|_| entry.kind == Kind::Delta);
+        let areas: Vec<_> = entry.areas().chain(generated).collect();
+        let paths = PathResolver::new(self.store_of(areas).await?);
+        Ok(TableReader::new(table.document.table().await?.clone(), paths, ReadBudget::default()))
+    }
+}
