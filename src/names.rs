@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::error::{Error, Result, ensure};
 
@@ -34,7 +35,7 @@ pub fn check_plain_name(what: &str, name: &str) -> Result<()> {
 }
 
 /// One or more levels.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "Vec<String>")]
 pub struct NamespaceName(Vec<String>);
 

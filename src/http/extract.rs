@@ -4,6 +4,7 @@ use axum::extract::{FromRequestParts, MatchedPath};
 use http::request::Parts;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use utoipa::IntoParams;
 
 use super::gate::Content;
 use crate::access::Call;
@@ -81,10 +82,13 @@ pub(super) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
-struct Paging {
+pub(super) struct Paging {
+    /// Empty for the first page, then the `next-page-token` of the page before. Without it, all comes at once.
     page_token: Option<String>,
+    /// 1,000 by default, and at most 10,000.
+    #[param(minimum = 1)]
     page_size: Option<u64>,
 }
 

@@ -1,23 +1,31 @@
 //! Probes for whatever supervises the server.
 
 use axum::Json;
-use serde_json::{Value, json};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::App;
 use super::routes::{Route, get};
 use crate::error::{Error, Result};
 
+#[derive(Serialize, ToSchema)]
+struct Health {
+    /// Always `ok`.
+    status: &'static str,
+}
+
 pub(super) fn routes() -> Vec<Route> {
-    vec![get("/health", health).public(), get("/ready", ready).public()]
+    vec![
+        get("/health", health).public().about("Whether the process answers").gives::<Health>(),
+        get("/ready", ready).public().about("Whether the database answers too").gives::<Health>(),
+    ]
 }
 
-/// The process answers.
-async fn health() -> Json<Value> {
-    Json(json!({"status": "ok"}))
+async fn health() -> Json<Health> {
+    Json(Health { status: "ok" })
 }
 
-/// The database answers too.
-async fn ready(app: App) -> Result<Json<Value>> {
+async fn ready(app: App) -> Result<Json<Health>> {
     app.db.ping().await.map_err(|error| {
         tracing::warn!(%error, "not ready");
         Error::unavailable("The database doesn't answer")

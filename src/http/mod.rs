@@ -7,6 +7,7 @@ mod extract;
 mod gate;
 mod health;
 mod observe;
+mod openapi;
 mod rest;
 mod routes;
 

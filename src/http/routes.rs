@@ -1,4 +1,4 @@
-//! The one list of routes, which feeds the router and `/v1/config`.
+//! The one list of routes, which feeds the router, `/v1/config` and the OpenAPI file.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use axum::handler::Handler;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use http::Method;
 
+use super::openapi::{self, Description};
 use super::{Services, admin, health, rest};
 
 pub(super) struct Route {
@@ -14,12 +15,14 @@ pub(super) struct Route {
     pub handler: MethodRouter<Arc<Services>>,
     /// Needs no token.
     pub is_public: bool,
+    pub description: Description,
 }
 
 macro_rules! route_constructors {
     ($($name:ident $method:ident),*) => {$(
         pub(super) fn $name<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Services>>) -> Route {
-            Route { method: Method::$method, path, handler: on(MethodFilter::$method, handler), is_public: false }
+            let (description, handler) = (Description::of(&handler), on(MethodFilter::$method, handler));
+            Route { method: Method::$method, path, handler, is_public: false, description }
         }
     )*};
 }
@@ -32,7 +35,7 @@ impl Route {
 }
 
 pub(super) fn all() -> Vec<Route> {
-    [health::routes(), rest::routes(), admin::routes()].into_iter().flatten().collect()
+    [health::routes(), openapi::routes(), rest::routes(), admin::routes()].into_iter().flatten().collect()
 }
 
 /// Every route as `METHOD /path/{placeholder}`, for tests that must cover them all.

@@ -4,14 +4,16 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use url::Url;
+use utoipa::ToSchema;
 
 use crate::error::{Error, Result, ensure};
 
 const MAX_ENDPOINT_BYTES: usize = 1024;
 
 /// An HTTP or HTTPS URL that holds no secret, so that it can be logged and told to engines.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schema(value_type = String)]
 pub struct Endpoint(Url);
 
 impl Endpoint {

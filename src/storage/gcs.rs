@@ -9,6 +9,7 @@ use object_store::ObjectStore;
 use object_store::gcp::{GoogleCloudStorage, GoogleCloudStorageBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::credential::{Permit, not_delegated, service_failed};
 use super::endpoint::Endpoint;
@@ -26,7 +27,7 @@ const MAX_BOUNDARY_RULES: usize = 10;
 /// A user's downscoped token comes with no lifetime. It ends with its source, which has at least this left.
 const UNSTATED_LIFETIME_SECONDS: u32 = 180;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
 pub struct GcsSettings {
     /// Follows from the other settings when it is left out.
@@ -41,8 +42,9 @@ pub struct GcsSettings {
     pub sts_endpoint: Option<Endpoint>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schema(as = GcsSignIn)]
 pub enum SignIn {
     ServiceAccount,
     /// As the server does: `GOOGLE_*` variables, gcloud's sign-in, then the machine's service account.

@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
 
 use crate::error::{Error, Result, ensure};
 
@@ -26,6 +28,15 @@ pub struct Location {
     /// Length of `scheme://authority`.
     root_len: usize,
 }
+
+impl PartialSchema for Location {
+    fn schema() -> RefOr<Schema> {
+        let about = "A place in storage: an `s3://`, `abfss://`, `gs://` or `file://` URL.";
+        ObjectBuilder::new().schema_type(Type::String).description(Some(about)).into()
+    }
+}
+
+impl ToSchema for Location {}
 
 impl Location {
     /// Accepts every common spelling: `/x`, `file:/x`, `s3a://`, `wasbs://`, `azure://`, `gcs://` and so on.

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 use super::azure::{AzureSettings, OneLake};
 use super::gcs::GcsSettings;
@@ -33,7 +35,7 @@ pub struct ConnectionSettings {
 }
 
 /// The settings as they may be written, with `onelake` standing in for `url`.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct Written {
     name: String,
@@ -46,6 +48,18 @@ struct Written {
     s3: Option<S3Settings>,
     azure: Option<AzureSettings>,
     gcs: Option<GcsSettings>,
+}
+
+impl PartialSchema for ConnectionSettings {
+    fn schema() -> RefOr<Schema> {
+        Written::schema()
+    }
+}
+
+impl ToSchema for ConnectionSettings {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        Written::schemas(schemas);
+    }
 }
 
 impl TryFrom<Written> for ConnectionSettings {

@@ -11,6 +11,7 @@ mod delta_shortcuts;
 mod iceberg_folders;
 mod idempotency;
 mod layers;
+mod openapi;
 mod start;
 mod support;
 mod tables;

@@ -3,6 +3,7 @@
 use axum::Json;
 use http::StatusCode;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::access::Call;
 use crate::catalog::PageRequest;
@@ -11,7 +12,7 @@ use crate::http::App;
 use crate::http::extract::{Body, Named};
 use crate::storage::ConnectionSettings;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Connections {
     connections: Vec<ConnectionSettings>,

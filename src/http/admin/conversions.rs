@@ -4,6 +4,7 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, header};
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::jobs::{self, Waiting};
 use crate::access::Call;
@@ -14,19 +15,21 @@ use crate::http::App;
 use crate::http::extract::{Body, InWarehouse, Query};
 use crate::names::{Identifier, NamespaceName};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 pub(super) struct Rendering {
+    /// By default, what the `Accept` header asks for.
+    #[param(inline)]
     format: Option<LogFormat>,
 }
 
-#[derive(PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum LogFormat {
     Json,
     Text,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 pub(super) struct Filters {
     /// This namespace and those below it, with levels joined by `%1F`.
     namespace: Option<String>,
@@ -35,14 +38,14 @@ pub(super) struct Filters {
     code: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Conversions {
     conversions: Vec<ConversionLog>,
     next_page_token: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ConvertAhead {
     namespace: NamespaceName,

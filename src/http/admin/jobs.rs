@@ -5,6 +5,7 @@ use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::access::Call;
 use crate::clock::format_ms;
@@ -12,16 +13,17 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::http::App;
 use crate::http::error::ErrorBody;
 use crate::http::extract::{Named, Query, flag};
+use crate::http::routes::Route;
 use crate::state::{self, Id, JobStatus};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 pub(super) struct Waiting {
     /// Answer only when the job has finished.
     #[serde(default, deserialize_with = "flag")]
     wait: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Job {
     id: String,
@@ -34,7 +36,7 @@ pub(super) struct Job {
     finished_at: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct JobProgress {
     done: i64,
     total: Option<i64>,
@@ -52,6 +54,13 @@ impl From<state::Job> for Job {
             created_at: format_ms(job.created_at_ms),
             finished_at: job.finished_at_ms.map(format_ms),
         }
+    }
+}
+
+impl Route {
+    /// Describes a route that answers with [`started`].
+    pub(super) fn starts_job(self) -> Self {
+        self.query::<Waiting>().gives::<Job>().answers::<Job>(StatusCode::ACCEPTED)
     }
 }
 

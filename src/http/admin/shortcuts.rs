@@ -1,8 +1,8 @@
 //! Shortcuts. One is removed by dropping its table or namespace through the Iceberg API.
 
 use axum::Json;
-use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::access::Call;
 use crate::catalog::PageRequest;
@@ -12,11 +12,19 @@ use crate::http::App;
 use crate::http::extract::{InWarehouse, parse_json};
 use crate::http::gate::Content;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Shortcuts {
     shortcuts: Vec<ShortcutSpec>,
     next_page_token: Option<String>,
+}
+
+/// One shortcut, or an array of them.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub(super) enum OneOrManyShortcuts {
+    One(Box<ShortcutSpec>),
+    Many(Vec<ShortcutSpec>),
 }
 
 pub(super) async fn list(
@@ -35,9 +43,12 @@ pub(super) async fn create(
     call: Call,
     InWarehouse(warehouse): InWarehouse,
     Content(body): Content,
-) -> Result<Response> {
+) -> Result<Json<OneOrManyShortcuts>> {
     let is_array = body.iter().find(|&byte| matches!(byte, b'[' | b'{')) == Some(&b'[');
     let specs = if is_array { parse_json(&body)? } else { vec![parse_json(&body)?] };
-    let linked = app.once(&call, app.catalog.link(&call, &warehouse, specs)).await?;
-    Ok(if is_array { Json(linked).into_response() } else { Json(linked.first()).into_response() })
+    let mut linked = app.once(&call, app.catalog.link(&call, &warehouse, specs)).await?;
+    Ok(Json(match linked.pop_if(|_| !is_array) {
+        Some(only) => OneOrManyShortcuts::One(only.into()),
+        None => OneOrManyShortcuts::Many(linked),
+    }))
 }

@@ -3,6 +3,7 @@
 use axum::Json;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::access::Call;
 use crate::catalog::PageRequest;
@@ -12,7 +13,7 @@ use crate::http::extract::{Body, InWarehouse};
 use crate::state;
 use crate::storage::Location;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Warehouse {
     name: String,
@@ -20,7 +21,7 @@ pub(super) struct Warehouse {
     location: Location,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Warehouses {
     warehouses: Vec<Warehouse>,

@@ -2,6 +2,7 @@
 
 use object_store::azure::{AzureAccessKey, AzureConfigKey as Key, MicrosoftAzureBuilder, split_sas};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::error::{Error, Result, ensure};
@@ -11,7 +12,7 @@ use crate::storage::endpoint::Endpoint;
 use crate::storage::environment::Environment;
 use crate::storage::settings::check_header_text;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
 pub struct AzureSettings {
     /// Follows from the other settings when it is left out.
@@ -40,8 +41,9 @@ pub struct AzureSettings {
     pub hierarchical: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schema(as = AzureSignIn)]
 pub enum SignIn {
     AccountKey,
     Sas,
@@ -183,7 +185,7 @@ impl AzureSettings {
 }
 
 /// A lakehouse in Microsoft Fabric. The workspace and the lakehouse are each a name or a GUID.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OneLake {
     workspace: String,

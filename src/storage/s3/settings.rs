@@ -1,6 +1,7 @@
 //! The `s3` part of a connection's settings.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::error::{Result, ensure};
 use crate::secret::Secret;
@@ -9,7 +10,7 @@ use crate::storage::environment::Environment;
 use crate::storage::settings::check_header_text;
 
 /// Without keys, the connection signs in as the server does: `AWS_*` variables, then the machine's role.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
 pub struct S3Settings {
     #[serde(skip_serializing_if = "Option::is_none")]

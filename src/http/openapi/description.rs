@@ -1,0 +1,106 @@
+//! What a route says about itself: `post(path, handler).about("…").takes::<Request>().gives::<Answer>()`.
+
+use std::collections::BTreeMap;
+
+use http::StatusCode;
+use serde_json::{Map, Value, json};
+use utoipa::openapi::path::ParameterIn;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::http::extract::Paging;
+use crate::http::routes::Route;
+
+const JSON: &str = "application/json";
+
+/// A body's schema, by media type.
+type Content = Map<String, Value>;
+
+#[derive(Default)]
+pub struct Description {
+    /// The handler's path in this crate.
+    handler: &'static str,
+    pub(super) summary: Option<&'static str>,
+    pub(super) parameters: Vec<Value>,
+    pub(super) request: Content,
+    pub(super) body_is_optional: bool,
+    pub(super) answers: BTreeMap<StatusCode, Content>,
+    /// Those that the other fields refer to, by name.
+    pub(super) schemas: Vec<(String, Value)>,
+}
+
+impl Description {
+    pub fn of<Handler>(_: &Handler) -> Self {
+        Self { handler: std::any::type_name::<Handler>(), ..Self::default() }
+    }
+
+    /// The names of the handler's module and function, which group and identify the operation.
+    pub(super) fn topic_and_handler(&self) -> (&'static str, &'static str) {
+        let mut names = self.handler.rsplit("::");
+        let handler = names.next().unwrap_or_default();
+        (names.next().unwrap_or_default(), handler)
+    }
+
+    pub(super) fn content<T: ToSchema>(&mut self, media_type: &str) -> Content {
+        let mut schemas = vec![(T::name().into_owned(), T::schema())];
+        T::schemas(&mut schemas);
+        self.schemas.extend(schemas.into_iter().map(|(name, schema)| (name, json!(schema))));
+        content(media_type, json!({"$ref": format!("#/components/schemas/{}", T::name())}))
+    }
+}
+
+fn content(media_type: &str, schema: Value) -> Content {
+    Map::from_iter([(media_type.to_owned(), json!({"schema": schema}))])
+}
+
+/// A type that is named here must be a struct or enum, not a bare `Vec` or `Option`.
+impl Route {
+    /// One line that says what the route does.
+    pub fn about(mut self, summary: &'static str) -> Self {
+        self.description.summary = Some(summary);
+        self
+    }
+
+    pub fn query<T: IntoParams>(mut self) -> Self {
+        let parameters = T::into_params(|| Some(ParameterIn::Query));
+        self.description.parameters.extend(parameters.iter().map(|parameter| json!(parameter)));
+        self
+    }
+
+    pub fn paged(self) -> Self {
+        self.query::<Paging>()
+    }
+
+    pub fn takes<T: ToSchema>(self) -> Self {
+        self.takes_as::<T>(JSON)
+    }
+
+    pub fn takes_as<T: ToSchema>(mut self, media_type: &str) -> Self {
+        let content = self.description.content::<T>(media_type);
+        self.description.request.extend(content);
+        self
+    }
+
+    /// 200 with JSON.
+    pub fn gives<T: ToSchema>(self) -> Self {
+        self.answers::<T>(StatusCode::OK)
+    }
+
+    pub fn answers<T: ToSchema>(mut self, status: StatusCode) -> Self {
+        let content = self.description.content::<T>(JSON);
+        self.answer(status, content)
+    }
+
+    /// 200 with something other than JSON.
+    pub fn gives_text(self, media_type: &str) -> Self {
+        self.answer(StatusCode::OK, content(media_type, json!({"type": "string"})))
+    }
+
+    pub fn gives_nothing(self) -> Self {
+        self.answer(StatusCode::NO_CONTENT, Content::new())
+    }
+
+    fn answer(mut self, status: StatusCode, content: Content) -> Self {
+        self.description.answers.entry(status).or_default().extend(content);
+        self
+    }
+}
