@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::access::Call;
 use crate::catalog::{PageRequest, PropertyChanges};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::http::App;
 use crate::http::extract::{Body, InWarehouse, Query, or_default};
 use crate::names::NamespaceName;
@@ -45,8 +45,21 @@ pub(super) async fn list(
         .filter(|parent| !parent.is_empty())
         .map(|parent| NamespaceName::from_path(&parent))
         .transpose()?;
-    let page = app.catalog.list_namespaces(&call, &warehouse, parent.as_ref(), &page).await?;
+    let mut listed = app.catalog.list_namespaces(&call, &warehouse, parent.as_ref(), &page).await;
+    // PyIceberg encodes `parent` twice. A namespace whose name really holds an escape comes first.
+    if listed.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoSuchNamespace)
+        && let Some(decoded) = parent.as_ref().and_then(decoded_again)
+    {
+        listed = app.catalog.list_namespaces(&call, &warehouse, Some(&decoded), &page).await;
+    }
+    let page = listed?;
     Ok(Json(json!({"namespaces": page.items, "next-page-token": page.next_token})))
+}
+
+fn decoded_again(name: &NamespaceName) -> Option<NamespaceName> {
+    let path = name.path();
+    let decoded = percent_encoding::percent_decode_str(&path).decode_utf8().ok()?;
+    NamespaceName::from_path(&decoded).ok().filter(|decoded| decoded != name)
 }
 
 pub(super) async fn create(
