@@ -67,7 +67,8 @@ def test_each_kind_of_commit_shows_on_the_next_load(source, catalog, duck):
         commit()
         table, expected = catalog.load_table(NAME), source.rows()
         assert table.properties["delta-version"] == str(source.table().version())
-        assert_same_rows(table.scan().to_arrow(), expected, f"PyIceberg after {step}")
+        # `to_arrow` can't join files in which deltalake stored a column as string and as string view.
+        assert_same_rows(table.scan().to_arrow_batch_reader().read_all(), expected, f"PyIceberg after {step}")
         assert_same_rows(duck.arrow(f"FROM sandur.{NAME}"), expected, f"DuckDB after {step}")
 
 

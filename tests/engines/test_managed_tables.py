@@ -144,6 +144,7 @@ def test_names_may_hold_dots_spaces_slashes_and_any_script(catalog):
     old, new = (*child, "x/y 100%"), (*parent, "Höfn+1")
     catalog.create_table(old, ids().schema).append(ids(1))
     assert catalog.list_namespaces(parent) == [child]
+    assert catalog.list_namespaces(child) == []
     assert catalog.list_tables(child) == [old]
     with pytest.raises(TableAlreadyExistsError):
         catalog.create_table(old, ids().schema)
@@ -231,7 +232,9 @@ def test_spark_and_pyiceberg_read_each_others_writes(shared_sandur, spark):
 
 
 def test_trino_and_pyiceberg_read_each_others_writes(shared_sandur, trino):
-    name = f"{shared_sandur.new_namespace()}.t"
+    # Trino 434 picks a new table's folder itself, under the namespace's `location`.
+    trino.execute(f"CREATE SCHEMA iceberg.by_trino WITH (location = '{shared_sandur.warehouse}/by_trino')")
+    name = "by_trino.t"
     trino.execute(f"CREATE TABLE iceberg.{name} AS SELECT regionkey AS id FROM tpch.tiny.region")
     table = pyiceberg_catalog(shared_sandur).load_table(name)
     table.append(ids(5))

@@ -23,6 +23,7 @@ INVALID = {
     "ViewMetadataMissingLocation.json": "location",
 }
 PATH_FIELDS = {"manifest-list", "manifests", "metadata-file", "statistics-path"}
+IMPLIED_VALUES = [("current-snapshot-id", -1), ("sequence-number", 0)]
 UNKNOWN_FIELD = {"x-from-a-later-writer": {"kept": [1, "two"]}}
 
 
@@ -62,13 +63,15 @@ def register(server, source, folder, kind):
 
 
 def losses(before, after, path=""):
-    """Where `after` lacks or changes something of `before`. It may add fields, and leave out empty ones."""
+    """Where `after` lacks or changes something of `before`. It may add fields, and leave out implied ones."""
     if isinstance(before, dict) and isinstance(after, dict):
         return [loss for key, item in before.items() for loss in losses(item, after.get(key), f"{path}/{key}")]
     if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         return [loss for index, item in enumerate(before) for loss in losses(item, after[index], f"{path}/{index}")]
-    empty = before in ([], {}) or (path, before) == ("/current-snapshot-id", -1)
-    return [] if before == after or (empty and after is None) else [f"{path}: {before!r} became {after!r}"]
+    if path.endswith("snapshot-id") and before is not None and before >= 2**63:
+        before -= 2**64  # An id that overflows a long keeps its 64 bits.
+    implied = before in ([], {}) or (path.rsplit("/", 1)[-1], before) in IMPLIED_VALUES
+    return [] if before == after or (implied and after is None) else [f"{path}: {before!r} became {after!r}"]
 
 
 def assert_written_back_whole(server, source, folder, kind="tables"):
@@ -84,7 +87,11 @@ def assert_written_back_whole(server, source, folder, kind="tables"):
     if kind == "tables":
         assert after["metadata-log"].pop()["metadata-file"] == answer.json()["metadata-location"]
         del before["last-updated-ms"]
-    assert losses(before, after) == []
+        if before["format-version"] > 1 and "schema" in before:  # Only version 1 writes this copy.
+            assert any(not losses(before["schema"], schema) for schema in after["schemas"])
+            del before["schema"]
+    lost = losses(before, after)
+    assert not lost, "\n".join(lost)
 
 
 def test_a_metadata_file_is_written_back_whole_or_refused_by_cause(server, corpus, metadata_file, tmp_path):

@@ -39,6 +39,7 @@ class Sandur:
     ) -> None:
         self.data_dir = folder / "data"
         self.minio = minio
+        self.warehouse = f"{minio.new_bucket()}/warehouse" if minio else None
         self.credential = f"admin:{ADMIN_SECRET}"
         self.port = 0
         self._folder = folder
@@ -49,8 +50,8 @@ class Sandur:
         self._arguments = list(arguments)
         if database_url:
             self._arguments += ["--database-url", database_url]
-        if minio:
-            self._arguments += ["--warehouse", f"{minio.new_bucket()}/warehouse"]
+        if self.warehouse:
+            self._arguments += ["--warehouse", self.warehouse]
         self._env: dict[str, str | None] = {
             "SANDUR_ADMIN_SECRET": ADMIN_SECRET,
             "SANDUR_SECRET_KEY": base64.b64encode(secrets.token_bytes(32)).decode(),
@@ -81,7 +82,7 @@ class Sandur:
         """Another server with the same database, warehouse and keys, and an empty data folder."""
         assert "--database-url" in self._arguments, "Replicas need Postgres"
         replica = Sandur(self._folder / unique_name("replica"), *self._arguments, env=self._env)
-        replica.minio = self.minio
+        replica.minio, replica.warehouse = self.minio, self.warehouse
         self._replicas.append(replica)
         return replica
 
