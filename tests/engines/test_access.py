@@ -77,7 +77,8 @@ def test_spark_keeps_a_long_lived_token_that_it_tries_to_refresh(local_sandur, s
     token = long_lived_token(local_sandur, "admin")
     name = spark.add_catalog(local_sandur, {"credential": "", "token": token, "token-expires-in-ms": "1000"})
     spark.execute(f"CREATE NAMESPACE {name}.n")
-    time.sleep(2)
+    time.sleep(3)
+    assert local_sandur.log.count("/v1/oauth/tokens") == 2, "this test's own sign-in, and one exchange"
     assert spark.execute(f"SHOW NAMESPACES IN {name}") == [("n",)]
 
 
