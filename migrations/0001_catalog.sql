@@ -94,6 +94,25 @@ CREATE INDEX entries_by_namespace ON entries (namespace_id, state);
 CREATE INDEX entries_staged ON entries (created_at) WHERE state = 'staged';
 CREATE INDEX entries_linked ON entries (folder) WHERE shortcut IS NOT NULL;
 
+CREATE TABLE functions (
+    namespace_id TEXT NOT NULL REFERENCES namespaces (id),
+    name sorted_text NOT NULL,
+    -- JSON, as Iceberg's UDF specification defines it.
+    metadata TEXT NOT NULL,
+    PRIMARY KEY (namespace_id, name)
+);
+
+CREATE TABLE plans (
+    id TEXT PRIMARY KEY,
+    entry_id TEXT NOT NULL REFERENCES entries (id) ON DELETE CASCADE,
+    created_by TEXT NOT NULL,
+    -- JSON: what is scanned. NULL once the plan is cancelled.
+    scan TEXT,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX plans_by_entry ON plans (entry_id);
+CREATE INDEX plans_by_time ON plans (expires_at);
+
 -- Owned folders, and a row for each folder above one. Only an unowned folder can be a parent and a
 -- path appears once, so these constraints make overlapping owners impossible.
 CREATE TABLE folders (

@@ -24,6 +24,9 @@ pub enum ErrorKind {
     NoSuchNamespace,
     NoSuchTable,
     NoSuchView,
+    NoSuchFunction,
+    NoSuchPlanId,
+    NoSuchPlanTask,
     /// A file in storage that isn't there.
     NoSuchFile,
     NotFound,

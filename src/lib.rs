@@ -12,6 +12,7 @@ mod error;
 mod http;
 mod iceberg;
 mod jobs;
+mod metrics;
 mod names;
 mod rows;
 mod secret;

@@ -109,7 +109,7 @@ struct UncheckedIdentifier {
 
 impl Identifier {
     pub fn new(namespace: NamespaceName, name: String) -> Result<Self> {
-        check_name("table or view", &name)?;
+        check_name("table, view or function", &name)?;
         Ok(Self { namespace, name })
     }
 }

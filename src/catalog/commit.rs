@@ -13,7 +13,7 @@ use super::swap::Swap;
 use super::{Catalog, Loaded, Sort};
 use crate::access::{Call, Level};
 use crate::clock::now_ms;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::iceberg::requirement::Requirement;
 use crate::iceberg::update::Update;
 use crate::iceberg::view::{ViewRequirement, ViewUpdate};
@@ -70,6 +70,17 @@ impl Catalog {
     /// A swap lost to another replica is checked against the new parent and tried again, so a conflict
     /// always means that a requirement failed.
     pub async fn commit(&self, call: &Call, warehouse: &str, changes: &[Change]) -> Result<Vec<Entry>> {
+        let outcome = self.apply_changes(call, warehouse, changes).await;
+        crate::metrics::commit_ended(match &outcome {
+            Ok(_) => "committed",
+            Err(error) if error.kind() == ErrorKind::CommitFailed => "conflict",
+            Err(error) if error.is_transient() => "failed",
+            Err(_) => "refused",
+        });
+        outcome
+    }
+
+    async fn apply_changes(&self, call: &Call, warehouse: &str, changes: &[Change]) -> Result<Vec<Entry>> {
         ensure!(
             changes.len() <= MAX_TABLES_IN_TRANSACTION,
             "A transaction can't change more than {MAX_TABLES_IN_TRANSACTION} tables"

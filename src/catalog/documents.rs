@@ -162,7 +162,9 @@ impl Cache {
         key: &Pointer,
         make: impl Future<Output = Result<Arc<Document>>>,
     ) -> Result<Arc<Document>> {
-        self.documents.try_get_with_by_ref(key, make).await.map_err(Arc::unwrap_or_clone)
+        let found = self.documents.entry_by_ref(key).or_try_insert_with(make).await;
+        crate::metrics::metadata_looked_up(found.as_ref().is_ok_and(|found| !found.is_fresh()));
+        found.map(moka::Entry::into_value).map_err(Arc::unwrap_or_clone)
     }
 
     pub async fn put(&self, key: &Pointer, document: Arc<Document>) {

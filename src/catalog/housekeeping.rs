@@ -31,6 +31,7 @@ impl Catalog {
     async fn clear_expired(&self) -> Result<()> {
         let now = now_ms();
         self.db.forget_expired_receipts(now).await?;
+        self.db.forget_expired_plans(now).await?;
         self.db.forget_entries_staged_before(now - STAGED_TABLE_LIFETIME_MS).await?;
         self.db.forget_jobs_finished_before(now - FINISHED_JOB_LIFETIME_MS).await?;
         while let Some((id, connection, garbage)) = self.db.take_garbage(now, now + HOUR_MS).await? {

@@ -10,6 +10,7 @@ mod delegation;
 mod documents;
 mod entries;
 mod folders;
+mod functions;
 mod housekeeping;
 mod load;
 mod locks;
@@ -17,6 +18,7 @@ mod metadata;
 mod namespaces;
 mod objects;
 mod paging;
+mod planning;
 mod properties;
 mod purge;
 mod reader;
@@ -38,6 +40,7 @@ pub use entries::Sort;
 pub use load::Loaded;
 pub use namespaces::PropertyChanges;
 pub use paging::{Page, PageRequest};
+pub use planning::{PlanPage, ScanRequest};
 pub use warehouses::DEFAULT_WAREHOUSE;
 
 use crate::jobs::{Jobs, Runner};
@@ -53,6 +56,8 @@ pub struct Settings {
     /// Only then can engines be expected to read this machine's disk.
     pub listens_on_loopback: bool,
     pub cache_bytes: u64,
+    /// The most data files in one answer of scan planning.
+    pub plan_page_files: usize,
     /// How long a generated file outlives the last snapshot that needed it.
     pub translation_grace_ms: i64,
 }

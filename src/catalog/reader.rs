@@ -1,5 +1,6 @@
 //! The way from a loaded table to its manifests and files.
 
+use super::shortcuts::ShortcutOptions;
 use super::{Catalog, Loaded};
 use crate::error::Result;
 use crate::iceberg::manifest::ReadBudget;
@@ -14,7 +15,12 @@ impl Catalog {
         let generated = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
         let generated = generated.filter(|_| entry.kind == Kind::Delta);
         let areas: Vec<_> = entry.areas().chain(generated).collect();
-        let paths = PathResolver::new(self.store_of(areas).await?);
-        Ok(TableReader::new(table.document.table().await?.clone(), paths, ReadBudget::default()))
+        let (store, metadata) = (self.store_of(areas).await?, table.document.table().await?.clone());
+        let paths = if entry.kind == Kind::IcebergFolder && ShortcutOptions::of(entry)?.moved {
+            PathResolver::moved(store, &metadata.location, entry.area.folder.clone())
+        } else {
+            PathResolver::new(store)
+        };
+        Ok(TableReader::new(metadata, paths, ReadBudget::default()))
     }
 }

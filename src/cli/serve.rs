@@ -63,6 +63,9 @@ pub(super) struct Flags {
     /// Memory for cached table metadata.
     #[arg(long, env = "SANDUR_CACHE_BYTES", value_name = "N", default_value_t = 512 << 20)]
     cache_bytes: u64,
+    /// The most data files in one answer of server-side scan planning.
+    #[arg(long, env = "SANDUR_PLAN_PAGE_FILES", value_name = "N", default_value = "10000")]
+    plan_page_files: std::num::NonZeroUsize,
     /// How long a generated file outlives the last snapshot that needed it.
     #[arg(long, env = "SANDUR_TRANSLATION_GRACE_SECONDS", value_name = "N", default_value_t = 6 * 3600)]
     translation_grace_seconds: u32,
@@ -105,6 +108,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
         private_files: data.private_files()?,
         listens_on_loopback,
         cache_bytes: flags.cache_bytes,
+        plan_page_files: flags.plan_page_files.get(),
         translation_grace_ms: i64::from(flags.translation_grace_seconds) * SECOND_MS,
     };
     let catalog = Catalog::new(db.clone(), jobs.clone(), settings);

@@ -35,6 +35,8 @@ const BODY_FIELDS: [&str; 12] = [
     "admin",
 ];
 const QUERY_FIELDS: [&str; 2] = ["purgeRequested", "mode"];
+/// Routes under a table that change nothing in the catalog, and that engines call for every query.
+const PARTS_OF_A_READ: [&str; 4] = ["plan", "plan/{plan-id}", "tasks", "metrics"];
 const MAX_TEXT_BYTES: usize = 64 << 10;
 /// Anyone can be turned away, and must not be able to fill the log quickly.
 const MAX_PATH_BYTES_WITHOUT_CALLER: usize = 1024;
@@ -75,7 +77,7 @@ impl Audit {
         let outcome = match response.extensions().get::<Error>() {
             Some(error) if error.is_denial() || error.kind() == ErrorKind::Unauthenticated => "denied",
             Some(error) if error.kind() == ErrorKind::CommitStateUnknown => "unknown",
-            None if !self.method.is_safe() && response.status().is_success() => "done",
+            None if self.is_change() && response.status().is_success() => "done",
             _ => return,
         };
         let caller = self.caller.as_ref().or(response.extensions().get());
@@ -93,6 +95,12 @@ impl Audit {
             detail = detail.as_deref().map(|detail| cut(detail, MAX_TEXT_BYTES)),
             status = response.status().as_u16(),
         );
+    }
+
+    fn is_change(&self) -> bool {
+        let route = self.route.as_ref().map_or("", MatchedPath::as_str);
+        let under_table = route.split_once("/{table}/").map(|(_, rest)| rest);
+        !self.method.is_safe() && under_table.is_none_or(|rest| !PARTS_OF_A_READ.contains(&rest))
     }
 
     fn detail(&self) -> Option<Value> {

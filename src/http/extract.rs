@@ -97,6 +97,10 @@ extractor!(PageRequest, |parts| {
     Self::new(paging.page_token.as_deref(), paging.page_size)
 });
 
+pub(super) fn is_from_java(headers: &http::HeaderMap) -> bool {
+    headers.get("x-client-version").is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"))
+}
+
 /// The decoded segment at the first of the route's `{placeholders}` that is among `names`.
 fn segment(parts: &Parts, names: &[&str]) -> Result<String> {
     let route = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
@@ -105,11 +109,7 @@ fn segment(parts: &Parts, names: &[&str]) -> Result<String> {
         .find(|(placeholder, _)| names.contains(placeholder))
         .ok_or_else(|| Error::internal(format_args!("The route {route} has none of {names:?}")))?;
     // Iceberg Java encodes a path as a form, in which `+` is a space. For everyone else it is a plus.
-    let from_java = parts
-        .headers
-        .get("x-client-version")
-        .is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"));
-    let raw = if from_java { raw.replace('+', " ") } else { raw.to_owned() };
+    let raw = if is_from_java(&parts.headers) { raw.replace('+', " ") } else { raw.to_owned() };
     let decoded = percent_encoding::percent_decode_str(&raw).decode_utf8();
     Ok(decoded.map_err(|_| Error::invalid("A name in the URL is not UTF-8"))?.into_owned())
 }
@@ -117,7 +117,7 @@ fn segment(parts: &Parts, names: &[&str]) -> Result<String> {
 /// The name in `{prefix}` or `{warehouse}`.
 pub(super) struct InWarehouse(pub String);
 
-/// The text in `{name}` or `{id}`.
+/// The text in `{name}`, `{id}` or `{plan-id}`.
 pub(super) struct Named(pub String);
 
 /// The text in `{token}`.
@@ -125,12 +125,12 @@ pub(super) struct TokenName(pub String);
 
 extractor!(TokenName, |parts| segment(parts, &["{token}"]).map(Self));
 extractor!(InWarehouse, |parts| segment(parts, &["{prefix}", "{warehouse}"]).map(Self));
-extractor!(Named, |parts| segment(parts, &["{name}", "{id}"]).map(Self));
+extractor!(Named, |parts| segment(parts, &["{name}", "{id}", "{plan-id}"]).map(Self));
 extractor!(NamespaceName, |parts| Self::from_path(&segment(parts, &["{namespace}"])?));
 extractor!(Identifier, |parts| {
     Self::new(
         NamespaceName::from_path(&segment(parts, &["{namespace}"])?)?,
-        segment(parts, &["{table}", "{view}"])?,
+        segment(parts, &["{table}", "{view}", "{function}"])?,
     )
 });
 

@@ -1,12 +1,16 @@
-//! Probes for whatever supervises the server.
+//! Probes and metrics for whatever supervises the server.
 
 use axum::Json;
+use axum::response::IntoResponse;
+use http::header;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::App;
 use super::routes::{Route, get};
 use crate::error::{Error, Result};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Serialize, ToSchema)]
 struct Health {
@@ -18,6 +22,7 @@ pub(super) fn routes() -> Vec<Route> {
     vec![
         get("/health", health).public().about("Whether the process answers").gives::<Health>(),
         get("/ready", ready).public().about("Whether the database answers too").gives::<Health>(),
+        get("/metrics", metrics).about("This replica's metrics, for Prometheus").gives_text(OPEN_METRICS),
     ]
 }
 
@@ -31,4 +36,8 @@ async fn ready(app: App) -> Result<Json<Health>> {
         Error::unavailable("The database doesn't answer")
     })?;
     Ok(health().await)
+}
+
+async fn metrics() -> Result<impl IntoResponse> {
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], crate::metrics::render()?))
 }

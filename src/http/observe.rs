@@ -1,10 +1,10 @@
-//! Gives each request an id and a line in the log, and keeps a panic from costing the answer.
+//! Gives each request an id, a line in the log and a count in the metrics, and keeps a panic from costing the answer.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::extract::Request;
+use axum::extract::{MatchedPath, Request};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
@@ -13,8 +13,10 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::error::Error;
+use crate::metrics;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const COUNTED_METHODS: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
 #[derive(Clone)]
@@ -26,10 +28,14 @@ pub(super) async fn observe(mut request: Request, next: Next) -> Response {
     let id: Arc<str> = given.map_or_else(|| Uuid::now_v7().to_string().into(), Arc::from);
     request.extensions_mut().insert(RequestId(id.clone()));
     let (method, uri) = (request.method().clone(), request.uri().clone());
+    let route = request.extensions().get::<MatchedPath>().cloned();
     let span = tracing::info_span!("request", id = &*id);
     let handled = AssertUnwindSafe(next.run(request)).catch_unwind().instrument(span.clone()).await;
     let mut response =
         handled.unwrap_or_else(|_| Error::internal("The request's handler panicked").into_response());
+    let counted_method = COUNTED_METHODS.into_iter().find(|known| method == *known).unwrap_or("other");
+    let route = route.as_ref().map_or("other", MatchedPath::as_str);
+    metrics::request_answered(counted_method, route, response.status().as_str(), started.elapsed());
     // The query is left out: a careless client could put a secret there.
     let (path, status, micros) =
         (uri.path(), response.status().as_u16(), started.elapsed().as_micros() as u64);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -161,7 +161,10 @@ impl Runner {
             return Err(Error::unavailable(format!("This version of Sandur can't run `{}` jobs", job.kind)));
         };
         let work = AssertUnwindSafe(handler(job.arguments.clone(), progress)).catch_unwind();
-        work.await.unwrap_or_else(|_| Err(Error::internal("The job panicked")))
+        let started = Instant::now();
+        let outcome = work.await.unwrap_or_else(|_| Err(Error::internal("The job panicked")));
+        crate::metrics::job_ended(&job.kind, outcome.is_ok(), started.elapsed());
+        outcome
     }
 
     /// Returns when the lease is lost, or may be: from then on another replica may be running the job.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::sql::{Row, sql};
 use super::{Db, Id, Kind, Tx};
@@ -10,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::names::{Identifier, NamespaceName};
 
 /// Each level includes the ones before it, and holds for everything below the object it is granted on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Level {
     /// List, load and plan.

@@ -126,6 +126,7 @@ impl Tx {
     pub async fn unlink_namespace(&mut self, id: Id) -> Result<()> {
         sql("UPDATE namespaces SET link = NULL WHERE id = $1").id(id).run(self.connection()).await?;
         sql("DELETE FROM namespaces WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM entries WHERE namespace_id = $1) \
+             AND NOT EXISTS (SELECT 1 FROM functions WHERE namespace_id = $1) \
              AND NOT EXISTS (SELECT 1 FROM namespaces AS child WHERE child.parent_id = $1)")
             .id(id)
             .run(self.connection())

@@ -124,6 +124,7 @@ impl Catalog {
             }
             Err(error) => Err(error.clone()),
         };
+        crate::metrics::conversion_ended(outcome.is_ok(), started.elapsed());
         let (table, millis) = (&entry.identifier, started.elapsed().as_millis());
         let output = match outcome {
             Ok(output) => {

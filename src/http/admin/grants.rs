@@ -4,6 +4,8 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema};
+use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 use crate::access::{Call, Level};
 use crate::catalog::PageRequest;
@@ -15,7 +17,7 @@ use crate::names::{Identifier, NamespaceName};
 use crate::state::{self, ObjectName};
 
 /// A role's level on a connection, or on a warehouse or something in it.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct GrantSpec {
     role: String,
@@ -39,17 +41,31 @@ pub(super) struct Grant {
     spec: GrantSpec,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Grants {
     grants: Vec<Grant>,
     next_page_token: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 pub(super) struct OfRole {
     role: Option<String>,
 }
+
+/// The derived schema would demand `id` and, since that of [`GrantSpec`] is closed, forbid it too.
+impl PartialSchema for Grant {
+    fn schema() -> RefOr<Schema> {
+        match GrantSpec::schema() {
+            RefOr::T(Schema::Object(spec)) => {
+                ObjectBuilder::from(spec).property("id", String::schema()).required("id").into()
+            }
+            other => other,
+        }
+    }
+}
+
+impl ToSchema for Grant {}
 
 impl From<state::Grant> for Grant {
     fn from(state::Grant { id, role, level, object }: state::Grant) -> Self {

@@ -6,6 +6,7 @@
 mod clients;
 mod connections;
 mod conversions;
+mod functions;
 mod grants;
 mod jobs;
 mod roles;
@@ -17,22 +18,50 @@ use crate::catalog::convert::ConversionLog;
 use crate::storage::ConnectionSettings;
 
 pub(super) fn routes() -> Vec<Route> {
+    const FUNCTION: &str = "/admin/v1/warehouses/{warehouse}/namespaces/{namespace}/functions/{function}";
     vec![
-        get("/admin/v1/clients", clients::list),
-        post("/admin/v1/clients", clients::create),
-        get("/admin/v1/clients/{name}", clients::show),
-        patch("/admin/v1/clients/{name}", clients::edit),
-        delete("/admin/v1/clients/{name}", clients::remove),
-        post("/admin/v1/clients/{name}/secret", clients::rotate),
-        get("/admin/v1/clients/{name}/tokens", clients::list_tokens),
-        post("/admin/v1/clients/{name}/tokens", clients::create_token),
-        delete("/admin/v1/clients/{name}/tokens/{token}", clients::remove_token),
-        get("/admin/v1/roles", roles::list),
-        post("/admin/v1/roles", roles::create),
-        delete("/admin/v1/roles/{name}", roles::remove),
-        get("/admin/v1/grants", grants::list),
-        post("/admin/v1/grants", grants::create),
-        delete("/admin/v1/grants/{id}", grants::remove),
+        get("/admin/v1/clients", clients::list).about("List the clients").paged().gives::<clients::Clients>(),
+        post("/admin/v1/clients", clients::create)
+            .about("Create a client; only this answer holds its secret")
+            .takes::<clients::NewClient>()
+            .gives::<clients::Client>(),
+        get("/admin/v1/clients/{name}", clients::show).about("Show a client").gives::<clients::Client>(),
+        patch("/admin/v1/clients/{name}", clients::edit)
+            .about("Change a client's roles, or whether it is an administrator")
+            .takes::<clients::ClientEdit>()
+            .gives::<clients::Client>(),
+        delete("/admin/v1/clients/{name}", clients::remove).about("Remove a client").gives_nothing(),
+        post("/admin/v1/clients/{name}/secret", clients::rotate)
+            .about("Give a client a new secret")
+            .may_take::<clients::Rotation>()
+            .gives::<clients::Client>(),
+        get("/admin/v1/clients/{name}/tokens", clients::list_tokens)
+            .about("List a client's long-lived tokens")
+            .paged()
+            .gives::<clients::Tokens>(),
+        post("/admin/v1/clients/{name}/tokens", clients::create_token)
+            .about("Create a long-lived token; only this answer holds it")
+            .takes::<clients::NewToken>()
+            .gives::<clients::Token>(),
+        delete("/admin/v1/clients/{name}/tokens/{token}", clients::remove_token)
+            .about("Revoke a long-lived token")
+            .gives_nothing(),
+        get("/admin/v1/roles", roles::list).about("List the roles").paged().gives::<roles::Roles>(),
+        post("/admin/v1/roles", roles::create)
+            .about("Create a role")
+            .takes::<roles::Role>()
+            .gives::<roles::Role>(),
+        delete("/admin/v1/roles/{name}", roles::remove).about("Remove a role").gives_nothing(),
+        get("/admin/v1/grants", grants::list)
+            .about("List the grants")
+            .query::<grants::OfRole>()
+            .paged()
+            .gives::<grants::Grants>(),
+        post("/admin/v1/grants", grants::create)
+            .about("Give a role a level on an object")
+            .takes::<grants::GrantSpec>()
+            .gives::<grants::Grant>(),
+        delete("/admin/v1/grants/{id}", grants::remove).about("Revoke a grant").gives_nothing(),
         get("/admin/v1/connections", connections::list)
             .about("List the connections, without their secrets")
             .paged()
@@ -90,6 +119,11 @@ pub(super) fn routes() -> Vec<Route> {
         .query::<conversions::Rendering>()
         .gives::<ConversionLog>()
         .gives_text("text/plain"),
+        put(FUNCTION, functions::store)
+            .about("Create a function, or replace it")
+            .takes::<functions::Function>()
+            .gives_nothing(),
+        delete(FUNCTION, functions::remove).about("Remove a function").gives_nothing(),
         get("/admin/v1/jobs/{id}", jobs::show)
             .about("Show a job")
             .query::<jobs::Waiting>()

@@ -3,6 +3,7 @@
 use axum::Json;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::access::Call;
 use crate::catalog::PageRequest;
@@ -10,13 +11,13 @@ use crate::error::Result;
 use crate::http::App;
 use crate::http::extract::{Body, Named};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Role {
     name: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Roles {
     roles: Vec<Role>,

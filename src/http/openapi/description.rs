@@ -74,6 +74,12 @@ impl Route {
         self.takes_as::<T>(JSON)
     }
 
+    /// For a body that can be left out.
+    pub fn may_take<T: ToSchema>(mut self) -> Self {
+        self.description.body_is_optional = true;
+        self.takes::<T>()
+    }
+
     pub fn takes_as<T: ToSchema>(mut self, media_type: &str) -> Self {
         let content = self.description.content::<T>(media_type);
         self.description.request.extend(content);

@@ -4,8 +4,11 @@ mod answer;
 mod config;
 mod delegation;
 mod entries;
+mod functions;
 mod namespaces;
 mod oauth;
+mod planning;
+mod reports;
 mod tables;
 mod views;
 
@@ -16,11 +19,12 @@ pub(super) fn routes() -> Vec<Route> {
     const NAMESPACE: &str = "/v1/{prefix}/namespaces/{namespace}";
     const TABLES: &str = "/v1/{prefix}/namespaces/{namespace}/tables";
     const TABLE: &str = "/v1/{prefix}/namespaces/{namespace}/tables/{table}";
+    const PLAN: &str = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan/{plan-id}";
     const VIEWS: &str = "/v1/{prefix}/namespaces/{namespace}/views";
     const VIEW: &str = "/v1/{prefix}/namespaces/{namespace}/views/{view}";
     vec![
         get("/v1/config", config::get),
-        post("/v1/oauth/tokens", oauth::tokens).public(),
+        oauth::route(),
         get(NAMESPACES, namespaces::list),
         post(NAMESPACES, namespaces::create),
         get(NAMESPACE, namespaces::load),
@@ -37,6 +41,11 @@ pub(super) fn routes() -> Vec<Route> {
         post("/v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister", tables::unregister),
         get("/v1/{prefix}/namespaces/{namespace}/tables/{table}/credentials", delegation::credentials),
         post("/v1/{prefix}/namespaces/{namespace}/tables/{table}/sign", delegation::sign),
+        post("/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan", planning::plan),
+        get(PLAN, planning::result),
+        delete(PLAN, planning::cancel),
+        post("/v1/{prefix}/namespaces/{namespace}/tables/{table}/tasks", planning::tasks),
+        post("/v1/{prefix}/namespaces/{namespace}/tables/{table}/metrics", reports::receive),
         post("/v1/{prefix}/tables/rename", entries::rename),
         post("/v1/{prefix}/transactions/commit", tables::commit_transaction),
         get(VIEWS, entries::list),
@@ -47,5 +56,7 @@ pub(super) fn routes() -> Vec<Route> {
         post(VIEW, views::replace),
         delete(VIEW, entries::drop),
         post("/v1/{prefix}/views/rename", entries::rename),
+        get("/v1/{prefix}/namespaces/{namespace}/functions", functions::list),
+        get("/v1/{prefix}/namespaces/{namespace}/functions/{function}", functions::load),
     ]
 }

@@ -4,22 +4,24 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::{HeaderMap, header};
+use http::{HeaderMap, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use utoipa::ToSchema;
 
 use crate::access::{IssuedToken, WRONG_SECRET};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::http::App;
 use crate::http::audit::Detail;
 use crate::http::gate::{Content, credentials};
+use crate::http::routes::{Route, post};
 use crate::secret::Secret;
 
 const CLIENT_CREDENTIALS: &str = "client_credentials";
 const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 
 /// Engines also send `scope`, `audience` and `resource`, which mean nothing here.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct TokenRequest {
     grant_type: String,
     client_id: Option<String>,
@@ -28,7 +30,7 @@ struct TokenRequest {
     actor_token: Option<Secret>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct TokenAnswer {
     access_token: Secret,
     token_type: &'static str,
@@ -37,7 +39,24 @@ struct TokenAnswer {
     issued_token_type: &'static str,
 }
 
-pub(super) async fn tokens(app: App, headers: HeaderMap, Content(form): Content) -> Response {
+#[derive(Serialize, ToSchema)]
+struct TokenRefusal<'a> {
+    error: &'a str,
+    error_description: &'a str,
+}
+
+pub(super) fn route() -> Route {
+    post("/v1/oauth/tokens", tokens)
+        .public()
+        .about("Get an access token, by OAuth2 client credentials or in exchange for one")
+        .takes_as::<TokenRequest>("application/x-www-form-urlencoded")
+        .gives::<TokenAnswer>()
+        .answers::<TokenRefusal>(StatusCode::BAD_REQUEST)
+        .answers::<TokenRefusal>(StatusCode::UNAUTHORIZED)
+        .answers::<TokenRefusal>(StatusCode::TOO_MANY_REQUESTS)
+}
+
+async fn tokens(app: App, headers: HeaderMap, Content(form): Content) -> Response {
     let request: TokenRequest = match serde_urlencoded::from_bytes(&form) {
         Ok(request) => request,
         Err(error) => return refusal(Error::invalid(format!("Malformed form: {error}"))),
@@ -108,6 +127,6 @@ fn refusal(error: Error) -> Response {
         ErrorKind::Invalid => error.code().unwrap_or("invalid_request"),
         _ => return error.into_response(),
     };
-    let body = json!({"error": code, "error_description": error.message()}).to_string();
+    let body = json!(TokenRefusal { error: code, error_description: error.message() }).to_string();
     error.into_response().map(|_| body.into())
 }

@@ -16,7 +16,7 @@ use crate::storage::Location;
 
 pub use deletes::DeleteIndex;
 pub use paths::PathResolver;
-pub use plan::ScanOptions;
+pub use plan::{ScanOptions, ScanScope};
 pub use reader::TableReader;
 pub use rest::{BoundsForm, ColumnStats, scan_tasks_json};
 

@@ -241,7 +241,9 @@ async fn an_incremental_plan_has_the_appends_after_its_start() {
     }
     table.metadata.snapshots.remove(0);
     let reader = table.reader();
-    let since = |start| reader.plan_appends(start, table.head(), ScanOptions::default());
+    let since = async |start| {
+        reader.plan_scope(reader.scope_of_appends(start, table.head()).await?, ScanOptions::default()).await
+    };
     assert_eq!(described(since(1).await).await, ["b", "d"]);
     assert!(described(since(4).await).await.is_empty());
     assert!(since(9).await.err().unwrap().message().contains("not a parent ancestor"));

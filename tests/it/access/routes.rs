@@ -8,6 +8,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::Method;
 
 use super::*;
+use crate::functions::function;
 
 /// Each includes the ones before it.
 const NEEDS: [&str; 6] = ["public", "anyone", "read", "write", "manage", "admin"];
@@ -176,6 +177,13 @@ impl<'a> Scene<'a> {
                 let object = json!({"namespace": [ns], "table": "t"});
                 return grant(server, &name, "read", object).await.rsplit('/').next().unwrap().to_owned();
             }
+            "udf" => return function("x").to_string(),
+            "function" => {
+                let route = format!("{W}/namespaces/{ns}/functions/f");
+                server.put(&route, json!({"metadata": function("x")})).await.ok();
+                return "f".to_owned();
+            }
+            "plan" => (self.route("/tables/t/plan"), json!({}), "plan-id"),
             "role" => (ROLES.to_owned(), json!({"name": name}), "name"),
             "spare_connection" => {
                 ("/admin/v1/connections".to_owned(), json!({"name": name, "url": files}), "name")
@@ -289,6 +297,8 @@ async fn on_every_route_a_hidden_table_or_namespace_is_answered_like_an_absent_o
         for entry in ["/tables/t", "/views/v", "/tables/delta"] {
             assert!([204, 404].contains(&server.delete(&scene.route(entry)).await.status));
         }
+        let function = format!("{W}/namespaces/{}/functions/f", scene.ns);
+        assert!([204, 404].contains(&server.delete(&function).await.status));
         assert_eq!(hidden[0], scene.send(&neighbour).await, "a hidden table in: {}", row.line);
 
         server.delete(&scene.route("/tables/own")).await.ok();
