@@ -12,6 +12,7 @@ import requests
 from botocore.exceptions import ClientError
 from deltalake import write_deltalake
 from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.exceptions import SignError
 
 from harness.clients import DuckDb
 from harness.process import unique_name
@@ -177,7 +178,7 @@ def test_even_an_administrator_only_reads_a_delta_table(server, minio):
     assert_denied(s3.get_object, **place(server.load(other)["metadata-location"]))
 
 
-@pytest.mark.parametrize("folder", ["t", "it's \"é\"", "t%2A", "[s-u]"])
+@pytest.mark.parametrize("folder", ["t", 'it\'s "é"', "t%2A", "[s-u]"])
 def test_a_credential_fails_on_a_sibling_table(server, bucket, folder):
     namespace = server.new_namespace()
     s3 = s3_client(create(server, f"{namespace}.t", location=f"{bucket}/{folder}"))
@@ -232,7 +233,10 @@ def test_a_registered_table_gets_a_credential_that_the_named_route_renews(server
 
 def test_a_replayed_create_gets_nothing_for_a_folder_that_changed_hands(server, bucket):
     namespace = server.new_namespace()
-    path, body = f"/v1/default/namespaces/{namespace}/tables", {"name": "t", "schema": SCHEMA, "location": f"{bucket}/t"}
+    path, body = (
+        f"/v1/default/namespaces/{namespace}/tables",
+        {"name": "t", "schema": SCHEMA, "location": f"{bucket}/t"},
+    )
     headers = {HEADER: VENDED, "Idempotency-Key": unique_name("key")}
     assert server.call("POST", path, body, headers=headers)["storage-credentials"]
     server.call("DELETE", f"{path}/t")
@@ -312,3 +316,67 @@ def test_an_upload_with_a_trailing_checksum_is_signed(server, minio):
     assert signed.json()["headers"]["x-amz-content-sha256"] == ["STREAMING-UNSIGNED-PAYLOAD-TRAILER"]
     assert send(signed, "PUT", headers, body).ok
     assert minio.client.get_object(**place(file))["Body"].read() == b"rows"
+
+
+def test_a_multipart_upload_is_signed(server, minio):
+    name = f"{server.new_namespace()}.t"
+    table = keyless_pyiceberg(server, SIGNED).create_table(name, ROWS.schema)
+    file, content = f"{table.location()}/large", bytes(range(256)) * (1 << 18)
+    with table.io.new_output(file).create() as output:
+        output.write(content)
+    stored = minio.client.get_object(**place(file))
+    assert "-" in stored["ETag"], "only an upload in parts has such an ETag"
+    assert stored["Body"].read() == content
+
+
+def test_iceberg_java_renews_a_credential(server, minio, spark):
+    name, _ = linked_delta_table(server, minio)
+    config = load(server, name)["config"]
+    route = f"{server.url}/{config['client.refresh-credentials-endpoint']}"
+    provider = spark.session._jvm.org.apache.iceberg.aws.s3.VendedCredentialsProvider.create(
+        {"uri": server.url, "token": server.token, "credentials.uri": route}
+    )
+    with closing(provider):
+        assert provider.resolveCredentials().sessionToken() == config["s3.session-token"]
+
+
+def client_with(server, level, name):
+    """`id:secret` of a new client that holds `level` on one table."""
+    role, (namespace, table) = unique_name(level), name.split(".")
+    server.call("POST", "/admin/v1/roles", {"name": role})
+    grant = {"role": role, "level": level, "warehouse": "default", "namespace": [namespace], "table": table}
+    server.call("POST", "/admin/v1/grants", grant)
+    client = server.call("POST", "/admin/v1/clients", {"name": role, "roles": [role]})
+    return f"{client['client-id']}:{client['client-secret']}"
+
+
+@both_ways
+def test_a_readers_access_fails_on_a_write(server, minio, way):
+    name = f"{server.new_namespace()}.t"
+    keyless_pyiceberg(server, way).create_table(name, ROWS.schema)
+    keyless_pyiceberg(server, way, client_with(server, "write", name)).load_table(name).append(ROWS)
+    table = keyless_pyiceberg(server, way, client_with(server, "read", name)).load_table(name)
+    files = minio.files(table.location())
+
+    assert_same_rows(table.scan().to_arrow(), ROWS)
+    with pytest.raises((OSError, SignError), match=r"ACCESS_DENIED|sign request 403"):
+        table.io.new_output(table.metadata_location).create(overwrite=True).close()
+    with pytest.raises((OSError, SignError), match=r"ACCESS_DENIED|Access denied|sign request 403"):
+        table.io.delete(table.metadata_location)
+    assert minio.files(table.location()) == files
+
+
+def test_a_staged_table_is_open_only_to_whoever_staged_it(server):
+    namespace = server.new_namespace()
+    create(server, f"{namespace}.staged", **{"stage-create": True})
+    route = f"/v1/default/{table_path(f'{namespace}.staged')}/credentials"
+    assert server.call("GET", route)["storage-credentials"]
+
+    other = server.call("POST", "/admin/v1/clients", {"name": unique_name("admin"), "admin": True})
+    form = {
+        "grant_type": "client_credentials",
+        "client_id": other["client-id"],
+        "client_secret": other["client-secret"],
+    }
+    token = requests.post(f"{server.url}/v1/oauth/tokens", form, timeout=60).json()["access_token"]
+    assert server.request("GET", route, headers={"Authorization": f"Bearer {token}"}).status_code == 404

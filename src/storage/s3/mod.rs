@@ -166,3 +166,30 @@ impl CredentialProvider for NoCredentials {
         Err(super::store::carried(error))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use object_store::signer::Signer;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_bucket_goes_in_the_host_or_in_the_path() {
+        for (bucket, endpoint, path_style, expected) in [
+            ("b", None, None, "https://b.s3.eu-west-1.amazonaws.com/f?"),
+            ("b.c", None, None, "https://s3.eu-west-1.amazonaws.com/b.c/f?"),
+            ("b", Some("http://store.test:9000/"), None, "http://store.test:9000/b/f?"),
+            ("b", Some("http://store.test:9000/"), Some(false), "http://b.store.test:9000/f?"),
+        ] {
+            let settings = json!({"name": "n", "url": format!("s3://{bucket}"), "s3": {
+                "endpoint": endpoint, "path-style": path_style, "region": "eu-west-1",
+                "access-key-id": "id", "secret-access-key": "s",
+            }});
+            let s3 = S3::open(&serde_json::from_value(settings).unwrap(), &Environment::default()).unwrap();
+            // Presigning shows the address without sending anything.
+            let url = s3.client.signed_url(http::Method::GET, &"f".into(), Default::default()).await.unwrap();
+            assert!(url.as_str().starts_with(expected), "{url}");
+        }
+    }
+}
