@@ -336,8 +336,8 @@ def test_iceberg_java_renews_a_credential(server, minio, spark):
     provider = spark.session._jvm.org.apache.iceberg.aws.s3.VendedCredentialsProvider.create(
         {"uri": server.url, "token": server.token, "credentials.uri": route}
     )
-    with closing(provider):
-        assert provider.resolveCredentials().sessionToken() == config["s3.session-token"]
+    # Not closed, since that needs a newer AWS SDK than the tests have.
+    assert provider.resolveCredentials().sessionToken() == config["s3.session-token"]
 
 
 def client_with(server, level, name):
