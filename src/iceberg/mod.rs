@@ -15,6 +15,7 @@ pub mod metadata;
 pub mod name_mapping;
 pub mod partition;
 pub mod position_deletes;
+pub mod produce;
 mod properties;
 pub mod puffin;
 pub mod requirement;

@@ -10,7 +10,11 @@ mod equality;
 mod parquet_file;
 mod projection;
 mod reader;
+mod write;
 
 pub use canonical::{array_from_json, arrow_schema, arrow_type, value_at};
 pub use deletes::deleted_positions;
 pub use reader::{Batches, RowReader, lineage_fields, position_field};
+pub use write::{MetricsModes, NameFile, RowWriter, WriteOptions, discard};
+#[cfg(test)]
+mod tests;

@@ -18,6 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 const MAX_SINGLE_PUT_BYTES: usize = 32 << 20;
 const PART_BYTES: usize = 8 << 20;
 const CONCURRENT_PARTS: usize = 4;
+const CONCURRENT_DELETES: usize = 16;
 
 /// A set of folders, each with the client that reaches it. Every call checks its location first.
 #[derive(Clone, Debug, Default)]
@@ -174,6 +175,16 @@ impl Store {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(failed(location)(error)),
         }
+    }
+
+    /// Removes files that nothing refers to. One that stays is only an orphan, so a failure is just logged.
+    pub async fn delete_unused(&self, locations: Vec<Location>) {
+        let delete = |location: Location| async move {
+            if let Err(error) = self.delete(&location).await {
+                tracing::warn!(%location, %error, "An unused file was left behind");
+            }
+        };
+        stream::iter(locations).for_each_concurrent(CONCURRENT_DELETES, delete).await;
     }
 
     /// Every file below `folder`, at any depth and in no particular order.
