@@ -72,6 +72,7 @@ pub struct Shared {
     settings: Settings,
     connections: connections::Registry,
     documents: documents::Cache,
+    delta_views: convert::to_delta::Cache,
     /// Commits to one entry queue here, and each leaves the entry it made for the next.
     commit_queues: locks::Queues<Option<Entry>>,
     /// Conversions of one table queue here, and each leaves the time at which it looked at the source.
@@ -84,6 +85,7 @@ impl Catalog {
         Self(Arc::new(Shared {
             connections: connections::Registry::new(db.clone()),
             documents: documents::Cache::new(settings.cache_bytes),
+            delta_views: convert::to_delta::Cache::new(settings.cache_bytes),
             commit_queues: locks::Queues::default(),
             conversion_queues: locks::Queues::default(),
             conversion_slots: Semaphore::new(CONCURRENT_CONVERSIONS),

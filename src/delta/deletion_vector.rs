@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 use roaring::{RoaringBitmap, RoaringTreemap};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{damaged, resolve};
@@ -17,11 +17,12 @@ const ENCODED_UUID_LEN: usize = 20;
 const MAX_VECTOR_BYTES: u32 = 256 << 20;
 const CODE: &str = "damaged-deletion-vector";
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeletionVector {
     pub storage_type: String,
     pub path_or_inline_dv: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub offset: Option<u32>,
     pub size_in_bytes: u32,
     pub cardinality: u64,

@@ -20,6 +20,7 @@ mod stats;
 #[cfg(test)]
 pub mod testing;
 mod value;
+pub mod write;
 
 use std::fmt::Display;
 

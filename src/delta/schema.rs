@@ -129,7 +129,7 @@ pub struct Field {
     pub data_type: DataType,
     pub nullable: bool,
     #[serde(default, deserialize_with = "super::actions::null_as_default")]
-    metadata: Map<String, Value>,
+    pub(super) metadata: Map<String, Value>,
 }
 
 impl Field {

@@ -6,12 +6,15 @@ use object_store::memory::InMemory;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::from_delta;
+use super::direction::snapshot_of;
 use super::log::{ConversionError, Status};
+use super::{from_delta, to_delta};
 use crate::catalog::shortcuts::{Content, Detector, LinkedIceberg, ShortcutOptions};
 use crate::clock::now_ms;
 use crate::error::{Error, Result};
 use crate::iceberg::folder::{Look, split_location};
+use crate::iceberg::manifest::ReadBudget;
+use crate::iceberg::scan::TableReader;
 use crate::state::Kind;
 use crate::storage::{Connection, ConnectionSettings, Location, Store};
 use crate::translate::Note;
@@ -92,16 +95,33 @@ impl Checker {
 
     async fn convert(&self, table: &Location) -> Result<(String, Vec<Note>)> {
         let source = self.store.confined_to(table)?.and(&self.extra_roots);
+        let output_folder = Location::parse("file:///check")?;
+        let output = Store::new(output_folder.clone(), Arc::new(InMemory::new()));
         if self.pinned.is_some() || self.detector().expect_table(table).await? == Kind::IcebergFolder {
             let look = Look::at(&source, table, self.pinned.as_ref()).await?;
             let linked = LinkedIceberg::read(look, source, table, &self.options).await?;
-            return Ok((linked.file.name().to_owned(), linked.notes));
+            let version = snapshot_of(&linked.table);
+            let converted = to_delta::convert(to_delta::Request {
+                table: TableReader::new(Arc::new(linked.table), linked.paths, ReadBudget::default()),
+                folder: table.clone(),
+                output,
+                output_folder,
+                table_id: Uuid::new_v4(),
+                options: self.options.to_delta(),
+                previous: None,
+                footer_budget: usize::MAX,
+                checks_older_files: true,
+                is_repair: false,
+                now_ms: now_ms(),
+                cache: to_delta::Cache::new(0),
+            })
+            .await?;
+            return Ok((version, [linked.notes, converted.notes].concat()));
         }
-        let output_folder = Location::parse("file:///check")?;
         let converted = from_delta::convert(from_delta::Request {
             source,
             folder: table.clone(),
-            output: Store::new(output_folder.clone(), Arc::new(InMemory::new())),
+            output,
             output_folder,
             table_uuid: Uuid::new_v4(),
             options: self.options.to_iceberg()?,

@@ -2,15 +2,17 @@
 
 use serde::Deserialize;
 
-use super::from_delta;
 use super::record::{Mark, Published};
+use super::refresh::Effort;
+use super::{from_delta, to_delta};
 use crate::access::Call;
 use crate::catalog::connections::Purpose;
 use crate::catalog::folders::TRANSLATIONS;
 use crate::catalog::shortcuts::ShortcutOptions;
-use crate::catalog::{Catalog, Document, Sort};
+use crate::catalog::{Catalog, Document, Loaded, Sort};
 use crate::clock::now_ms;
 use crate::error::{Error, Result};
+use crate::iceberg::metadata::TableMetadata;
 use crate::secret::sha256_hex;
 use crate::state::{Area, Entry, Kind, Pointer};
 use crate::storage::{Location, Scheme};
@@ -25,8 +27,17 @@ pub(super) struct Output {
     pub obsolete: Vec<Location>,
 }
 
-pub(super) fn is_converted(kind: Kind) -> bool {
-    kind == Kind::Delta
+/// An Iceberg table's version, as users know it.
+pub(super) fn snapshot_of(table: &TableMetadata) -> String {
+    table.current_snapshot().map_or_else(|| "none".to_owned(), |snapshot| snapshot.snapshot_id.to_string())
+}
+
+/// By metadata file, so that a rollback or a new schema counts as much as a new snapshot.
+async fn mark_of_iceberg(table: &Loaded) -> Result<Mark> {
+    Ok(Mark {
+        version: snapshot_of(table.document.table().await?),
+        identity: table.document.tag.as_str().into(),
+    })
 }
 
 fn mark_of(log: &from_delta::Mark) -> Result<Mark> {
@@ -43,6 +54,9 @@ impl Catalog {
             // Checked on every look, so that the remedy works without a new commit to the source.
             self.output_area(entry).await?;
         }
+        if entry.kind != Kind::Delta {
+            return mark_of_iceberg(&self.open_source(entry).await?).await;
+        }
         let known = known.and_then(|known| from_delta::Mark::deserialize(&known.identity).ok());
         let source = self.store_of([&entry.area]).await?;
         mark_of(&from_delta::probe(&source, &entry.area.folder, known.as_ref()).await?)
@@ -53,12 +67,72 @@ impl Catalog {
         entry: &Entry,
         previous: Option<&Published>,
         footer_budget: usize,
+        effort: Effort,
     ) -> Result<Output> {
         // Once chosen the folder stays, since the state in it is what keeps ids stable.
         let area = match entry.conversion.as_ref().and_then(|conversion| conversion.output.clone()) {
             Some(area) => area,
             None => self.output_area(entry).await?,
         };
+        match entry.kind {
+            Kind::Delta => self.convert_to_iceberg(entry, area, previous, footer_budget).await,
+            _ => self.convert_to_delta(entry, area, previous, footer_budget, effort).await,
+        }
+    }
+
+    async fn open_source(&self, entry: &Entry) -> Result<Loaded> {
+        match entry.kind {
+            Kind::IcebergFolder => self.open_folder(entry.clone()).await,
+            _ => self.open_pointer(entry.clone()).await,
+        }
+    }
+
+    async fn convert_to_delta(
+        &self,
+        entry: &Entry,
+        area: Area,
+        previous: Option<&Published>,
+        footer_budget: usize,
+        effort: Effort,
+    ) -> Result<Output> {
+        let source = self.open_source(entry).await?;
+        let previous = previous
+            .and_then(|it| Some(to_delta::Previous { state: it.state.clone(), version: it.delta_version? }));
+        let converted = to_delta::convert(to_delta::Request {
+            table: self.table_reader(&source).await?,
+            folder: source.entry.area.folder.clone(),
+            output: self.store_of([&area]).await?,
+            output_folder: area.folder.clone(),
+            table_id: entry.id.uuid(),
+            options: ShortcutOptions::of(entry)?.to_delta(),
+            previous,
+            footer_budget,
+            checks_older_files: effort == Effort::Verify || footer_budget == usize::MAX,
+            is_repair: effort == Effort::Repair,
+            now_ms: now_ms(),
+            cache: self.delta_views.clone(),
+        })
+        .await?;
+        let published = Published {
+            mark: mark_of_iceberg(&source).await?,
+            pointer: Pointer { location: converted.commit.to_string(), hash: String::new() },
+            delta_version: Some(converted.version),
+            state: converted.state,
+            notes: [source.notes, converted.notes].concat(),
+            footers_verified: converted.footers_verified,
+            footers_total: converted.footers_total,
+            withdrawn: false,
+        };
+        Ok(Output { published, area, written: converted.written, obsolete: converted.obsolete })
+    }
+
+    async fn convert_to_iceberg(
+        &self,
+        entry: &Entry,
+        area: Area,
+        previous: Option<&Published>,
+        footer_budget: usize,
+    ) -> Result<Output> {
         let converted = from_delta::convert(from_delta::Request {
             source: self.store_of(entry.areas()).await?.read_only(),
             folder: entry.area.folder.clone(),
@@ -81,6 +155,7 @@ impl Catalog {
         let published = Published {
             mark: mark_of(&converted.mark)?,
             pointer,
+            delta_version: None,
             state: converted.state,
             notes: converted.notes,
             footers_verified: converted.footers_verified,
@@ -115,7 +190,9 @@ impl Catalog {
                 "Generated files would go into the table's own folder {source}. {remedy} to a folder outside it"
             )));
         }
-        if source.scheme() != Scheme::File
+        // A Delta log is read through the gateway or copied to a mirror, so it may be anywhere.
+        if entry.kind == Kind::Delta
+            && source.scheme() != Scheme::File
             && folder.scheme() == Scheme::File
             && !self.settings.listens_on_loopback
         {

@@ -6,13 +6,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::direction::is_converted;
 use super::record::Record;
 use super::refresh::Effort;
 use crate::access::{Call, Level};
 use crate::catalog::{Catalog, Page, PageRequest, Sort};
 use crate::clock::format_ms;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result};
 use crate::names::{Identifier, NamespaceName};
 use crate::state::{Entry, Warehouse};
 use crate::translate::Note;
@@ -42,7 +41,10 @@ pub struct ConversionLog {
     pub source_version: Option<String>,
     /// The version of the source that `latest-metadata` shows.
     pub converted_version: Option<String>,
-    /// The newest metadata file of the last conversion that succeeded.
+    /// The newest version of an Iceberg table's Delta log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delta_version: Option<String>,
+    /// The newest metadata file, or Delta commit, of the last conversion that succeeded.
     pub latest_metadata: Option<String>,
     pub invocation_id: Option<Uuid>,
     /// The request, or job, that caused the last attempt.
@@ -110,6 +112,7 @@ impl ConversionLog {
             timestamp: last_attempt.as_ref().map(|attempt| format_ms(attempt.time_ms)),
             source_version,
             converted_version,
+            delta_version: published.as_ref().and_then(|it| Some(it.delta_version?.to_string())),
             latest_metadata: published
                 .as_ref()
                 .filter(|it| !it.withdrawn)
@@ -131,6 +134,7 @@ impl Display for ConversionLog {
             ("Time", &self.timestamp),
             ("Source version", &self.source_version),
             ("Converted version", &self.converted_version),
+            ("Delta version", &self.delta_version),
             ("Latest metadata", &self.latest_metadata),
             ("Invocation id", &self.invocation_id.map(|id| id.to_string())),
             ("Request id", &self.request_id),
@@ -153,7 +157,6 @@ impl Catalog {
         identifier: &Identifier,
     ) -> Result<ConversionLog> {
         let entry = self.entry(call, warehouse, identifier, Sort::Table, Level::Read).await?;
-        ensure!(is_converted(entry.kind), "{identifier} is an Iceberg table, so there is nothing to convert");
         let entry = self.refresh(call, entry, Effort::Load).await?;
         let log = ConversionLog::of(&entry)?;
         if log.status == Status::Failed {
@@ -177,7 +180,7 @@ impl Catalog {
         Ok(Page { items: items.iter().map(ConversionLog::of).collect::<Result<_>>()?, next_token })
     }
 
-    /// The tables that have a view in the other format, in `within` and below it.
+    /// The tables in `within` and below it.
     pub(super) async fn converted_tables(
         &self,
         call: &Call,
@@ -203,10 +206,7 @@ impl Catalog {
             format!("{}{KEY_SEPARATOR}{}", entry.identifier.namespace.path(), entry.identifier.name)
         };
         page.collect(fetch, key, |entry| {
-            is_converted(entry.kind)
-                && entry.lineage.contains(&root)
-                && call.caller.sees(&entry.lineage)
-                && wanted(entry)
+            entry.lineage.contains(&root) && call.caller.sees(&entry.lineage) && wanted(entry)
         })
         .await
     }

@@ -1,15 +1,21 @@
 //! Keeps each table's view in the other format current, and says how its last conversion went.
 
 mod check;
+mod delta_view;
 mod direction;
 pub mod from_delta;
 pub(super) mod jobs;
 mod log;
+mod output;
 mod record;
 mod refresh;
+pub(super) mod to_delta;
 
+pub use crate::translate::to_delta::mirror_form;
 pub use check::{Checker, Verdict};
+pub use delta_view::DeltaView;
 pub use log::{ConversionLog, Status};
+pub use to_delta::DeltaFile;
 
 use super::shortcuts::{OnFailure, ShortcutOptions};
 use super::{Catalog, Loaded, Sort};

@@ -32,7 +32,11 @@ pub(super) struct Record {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Published {
     pub mark: Mark,
+    /// The newest metadata file or, without a hash, the newest Delta commit.
     pub pointer: Pointer,
+    /// Of an Iceberg table's Delta log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delta_version: Option<u64>,
     pub state: Location,
     pub notes: Vec<Note>,
     pub footers_verified: u64,

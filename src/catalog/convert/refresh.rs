@@ -81,13 +81,15 @@ impl Catalog {
         let mut record_is_as_of = self.conversion_queues.turn(entry.id).await;
         for _ in 0..MAX_SWAP_ATTEMPTS {
             let looked_with = revision(&entry);
+            let began = Instant::now();
             entry = self.reread(&entry).await?;
             if effort == Effort::Load && record_is_as_of.is_some_and(|time| time > arrived) {
                 return Ok(entry);
             }
             let record = Record::of(&entry)?;
             if revision(&entry) != looked_with {
-                look = self.look(&entry, &record).await;
+                // A managed table's source is its entry, so the look began when that was read.
+                look = Look { began, ..self.look(&entry, &record).await };
             }
             if !effort.is_met_by(&record, &look.seen) {
                 match self.attempt(call, &entry, record, effort, look.seen.clone()).await? {
@@ -120,7 +122,7 @@ impl Catalog {
                     _ if effort == Effort::Verify => FOOTERS_IN_BACKGROUND,
                     _ => FOOTERS_ON_LOAD,
                 };
-                self.convert(entry, record.published.as_ref(), footer_budget).await
+                self.convert(entry, record.published.as_ref(), footer_budget, effort).await
             }
             Err(error) => Err(error.clone()),
         };

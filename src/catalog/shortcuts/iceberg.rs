@@ -17,6 +17,7 @@ pub struct LinkedIceberg {
     pub file: Location,
     pub table: TableMetadata,
     pub notes: Vec<Note>,
+    pub paths: PathResolver,
 }
 
 impl LinkedIceberg {
@@ -60,7 +61,7 @@ impl LinkedIceberg {
             notes.push(Note::table("properties-left-out", details));
         }
         table.properties.insert("gc.enabled".to_owned(), "false".to_owned());
-        Ok(Self { file, table, notes })
+        Ok(Self { file, table, notes, paths })
     }
 }
 
@@ -82,7 +83,7 @@ impl Catalog {
             // Not by folder alone: two shortcuts to one folder may have different options.
             let key = Pointer { location: entry.id.to_string(), hash: look.fingerprint() };
             let read = async {
-                let LinkedIceberg { file, table, notes } =
+                let LinkedIceberg { file, table, notes, .. } =
                     LinkedIceberg::read(look, store.clone(), folder, &ShortcutOptions::of(&entry)?).await?;
                 compute(usize::MAX, move || Document::linked(file.to_string(), table, notes)).await
             };

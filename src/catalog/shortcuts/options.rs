@@ -4,7 +4,7 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::catalog::convert::from_delta;
+use crate::catalog::convert::{from_delta, to_delta};
 use crate::catalog::folders::MAX_AREAS;
 use crate::error::{Error, Result, ensure};
 use crate::state::Entry;
@@ -90,6 +90,10 @@ impl ShortcutOptions {
         ensure!((1..=MAX_HISTORY).contains(&self.history), "`history` must be between 1 and {MAX_HISTORY}");
         ensure!(self.extra_roots.len() < MAX_AREAS, "`extra-roots` must name fewer than {MAX_AREAS} folders");
         self.to_iceberg().map(drop)
+    }
+
+    pub(in crate::catalog) fn to_delta(&self) -> to_delta::Options {
+        to_delta::Options { history: self.history, ignore_stats: self.ignore_stats }
     }
 
     pub(in crate::catalog) fn to_iceberg(&self) -> Result<from_delta::Options> {

@@ -120,7 +120,8 @@ fn not_before(deletes: Option<&Vec<Arc<LiveFile>>>, sequence_number: i64) -> &[A
     &deletes[deletes.partition_point(|delete| delete.sequence_number() < sequence_number)..]
 }
 
-fn only_data_file(delete: &DataFile) -> Option<&str> {
+/// The recorded path of the one data file that a vector or position-delete file serves, if it is one.
+pub fn only_data_file(delete: &DataFile) -> Option<&str> {
     delete.referenced_data_file.as_deref().or_else(|| {
         let lower = delete.metrics.lower_bounds.get(FILE_PATH_FIELD_ID)?;
         str::from_utf8(lower)

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::manifest::{DataFile, ManifestEntry};
 use crate::storage::Location;
 
-pub use deletes::DeleteIndex;
+pub use deletes::{DeleteIndex, only_data_file};
 pub use paths::PathResolver;
 pub use plan::{ScanOptions, ScanScope};
 pub use reader::TableReader;

@@ -45,6 +45,10 @@ impl TableReader {
         &self.metadata
     }
 
+    pub fn shared_metadata(&self) -> Arc<TableMetadata> {
+        self.metadata.clone()
+    }
+
     pub fn paths(&self) -> &PathResolver {
         &self.paths
     }

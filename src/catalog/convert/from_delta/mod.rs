@@ -9,7 +9,6 @@ mod conversion;
 mod files;
 mod footers;
 mod index;
-mod output;
 mod rebuild;
 mod state;
 #[cfg(test)]
@@ -22,7 +21,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use self::conversion::Conversion;
-use self::output::Output;
+use super::output::{self, Output};
 pub use crate::delta::{Mark, probe};
 use crate::error::Result;
 use crate::storage::{Location, Store};

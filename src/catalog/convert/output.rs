@@ -70,7 +70,7 @@ impl Output {
             let outcome = store.put(&location, content).await;
             let mut ledger = lock(&shared);
             ledger.uploading.remove(&location);
-            // Whatever went wrong, it isn't the Delta table's fault.
+            // Whatever went wrong, it isn't the table's fault.
             ledger.failure =
                 ledger.failure.take().or(outcome.err().map(|e| e.with_kind(ErrorKind::Unavailable)));
             drop(turn);

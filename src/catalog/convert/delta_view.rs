@@ -1,0 +1,118 @@
+//! An Iceberg table as the folder that a Delta reader expects: a log, deletion vectors and data files.
+
+use super::log::ConversionLog;
+use super::output::is_lost;
+use super::record::Record;
+use super::refresh::Effort;
+use super::to_delta::{Contents, DeltaFile};
+use crate::access::Call;
+use crate::catalog::Catalog;
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::state::{Entry, Kind};
+use crate::storage::{Location, Store};
+
+/// One published state of a table's Delta log. Paths are relative to the table's root and not URL-encoded.
+#[derive(Clone)]
+pub struct DeltaView {
+    entry: Entry,
+    store: Store,
+    contents: Contents,
+}
+
+impl DeltaView {
+    /// The table, with the conversion record that this view belongs to.
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    /// Read-only. Reaches the location of every file of the view.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn version(&self) -> u64 {
+        self.contents.version()
+    }
+
+    /// The commits, checkpoints and `_last_checkpoint` whose path (`_delta_log/…`) sorts after `after`, in
+    /// order. They start at version 0 or at a checkpoint. Only `_last_checkpoint` ever changes its content.
+    pub fn log_files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
+        self.contents.log_files(after)
+    }
+
+    /// The data files of the newest version whose path sorts after `after`, in order.
+    pub fn data_files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
+        self.contents.data_files(after)
+    }
+
+    /// The deletion-vector files of every version in the log whose path sorts after `after`, in order.
+    pub fn vector_files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
+        self.contents.vector_files(after)
+    }
+
+    /// The three listings above as one, in order.
+    pub fn files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
+        self.contents.files(after)
+    }
+
+    /// A log file, or a data or vector file of any version in the log. Nothing else is ever found.
+    pub fn file(&self, path: &str) -> Option<DeltaFile> {
+        self.contents.file(path)
+    }
+
+    pub fn resolve(&self, path: &str) -> Option<Location> {
+        self.file(path).map(|file| file.location)
+    }
+
+    /// A data file of the newest version that isn't really at its path in the table's folder, if any is.
+    pub fn file_outside_folder(&self) -> Option<Location> {
+        self.contents.file_outside_folder()
+    }
+
+    /// Its `Display` is the text of `latest_conversion_log.txt`.
+    pub fn conversion_log(&self) -> Result<ConversionLog> {
+        ConversionLog::of(&self.entry)
+    }
+}
+
+impl Catalog {
+    /// An Iceberg table that the caller has been allowed to read, as Delta, as of no earlier than this call.
+    pub async fn open_as_delta(&self, call: &Call, entry: Entry) -> Result<DeltaView> {
+        ensure!(!matches!(entry.kind, Kind::Delta | Kind::View), "{} is no Iceberg table", entry.identifier);
+        let entry = self.refresh(call, entry, Effort::Load).await?;
+        match self.servable_delta_view(entry.clone()).await {
+            Err(error) if error.kind() == ErrorKind::NoSuchFile || is_lost(&error) => {
+                self.repair_delta_view(call, entry).await
+            }
+            opened => opened,
+        }
+    }
+
+    /// The view that was last published, without a look at the source: for reading the files that its log
+    /// names. `None` if there is none.
+    pub async fn published_delta_view(&self, entry: Entry) -> Result<Option<DeltaView>> {
+        match Record::of(&entry)?.published.filter(|_| entry.kind != Kind::Delta) {
+            Some(published) => self.delta_view(entry, &published.state).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// As [`Self::open_as_delta`], after a log or vector file of the view was found missing.
+    pub async fn repair_delta_view(&self, call: &Call, entry: Entry) -> Result<DeltaView> {
+        self.servable_delta_view(self.refresh(call, entry, Effort::Repair).await?).await
+    }
+
+    async fn servable_delta_view(&self, entry: Entry) -> Result<DeltaView> {
+        let record = Record::of(&entry)?;
+        let state = &self.servable(&entry, &record).await?.state;
+        self.delta_view(entry, state).await
+    }
+
+    async fn delta_view(&self, entry: Entry, state: &Location) -> Result<DeltaView> {
+        let output = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
+        let output = output.ok_or_else(|| Error::internal("A conversion has no folder"))?;
+        let store = self.store_of(entry.areas().chain([output])).await?.read_only();
+        let contents = self.delta_views.open(&store, state).await?;
+        Ok(DeltaView { entry, store, contents })
+    }
+}

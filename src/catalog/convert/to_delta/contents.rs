@@ -1,0 +1,160 @@
+//! The files of a Delta table as one state has them, from memory.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use itertools::Itertools;
+use moka::policy::EvictionPolicy;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::index::{FileRecord, Index, Pack};
+use super::state::{State, decode, digest};
+use crate::cpu::compute;
+use crate::error::{Error, Result};
+use crate::storage::{Location, Store};
+
+const MAX_FILE_BYTES: u64 = 4 << 30;
+
+/// A file as a Delta reader sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct DeltaFile {
+    /// Relative to the table's root, and not URL-encoded.
+    pub path: String,
+    pub size: u64,
+    pub modified_ms: i64,
+    /// Without quotes. The same on every replica.
+    pub etag: String,
+    /// Where it really is.
+    pub location: Location,
+}
+
+impl DeltaFile {
+    /// A location never holds other content, so it makes the tag.
+    pub(super) fn new(path: String, size: u64, modified_ms: i64, location: Location) -> Self {
+        Self {
+            path,
+            size,
+            modified_ms,
+            etag: format!("{:016x}-{size:x}", digest(location.as_str())),
+            location,
+        }
+    }
+}
+
+/// Cheap to clone.
+#[derive(Clone, Default)]
+pub struct Contents {
+    pub(super) state: Arc<State>,
+    pub(super) index: Index,
+}
+
+type Files<'a> = Box<dyn Iterator<Item = DeltaFile> + Send + 'a>;
+
+impl Contents {
+    pub fn version(&self) -> u64 {
+        self.state.newest().map_or(0, |newest| newest.number)
+    }
+
+    pub fn log_files<'a>(&'a self, after: &'a str) -> Files<'a> {
+        Box::new(self.state.log_files().filter(move |file| file.path.as_str() > after).cloned())
+    }
+
+    pub fn vector_files<'a>(&'a self, after: &'a str) -> Files<'a> {
+        let files = self.state.vector_files.values().filter(|file| file.path.as_str() > after);
+        Box::new(files.sorted_by_key(|&file| &file.path).cloned())
+    }
+
+    pub fn data_files<'a>(&'a self, after: &'a str) -> Files<'a> {
+        let of_pack = |pack: &'a Arc<Pack>| {
+            let live = pack.after(after).iter().filter(|file| self.index.is_live(file));
+            Box::new(live.filter_map(|file| shown(&pack.folder, file))) as Files
+        };
+        in_order(self.index.packs.iter().map(of_pack).collect())
+    }
+
+    pub fn files<'a>(&'a self, after: &'a str) -> Files<'a> {
+        in_order(vec![self.log_files(after), self.vector_files(after), self.data_files(after)])
+    }
+
+    pub fn file(&self, path: &str) -> Option<DeltaFile> {
+        let oldest = self.state.log.first()?.number;
+        self.index.find(path, oldest).and_then(|(folder, file)| shown(folder, file)).or_else(|| {
+            self.state
+                .log_files()
+                .chain(self.state.vector_files.values())
+                .find(|file| file.path == path)
+                .cloned()
+        })
+    }
+
+    pub fn file_outside_folder(&self) -> Option<Location> {
+        self.index.live_files().find_map(|(_, file)| file.elsewhere.clone())
+    }
+}
+
+fn shown(folder: &Location, file: &FileRecord) -> Option<DeltaFile> {
+    Some(DeltaFile::new(file.path.clone(), file.size, file.time, file.location(folder).ok()?))
+}
+
+fn in_order(listings: Vec<Files>) -> Files {
+    Box::new(listings.into_iter().kmerge_by(|a, b| a.path < b.path))
+}
+
+/// States and packs, parsed. A location names one content for ever, so nothing here goes stale.
+#[derive(Clone)]
+pub struct Cache {
+    states: Shelf<State>,
+    packs: Shelf<Pack>,
+}
+
+/// Each with the size of its file.
+type Shelf<T> = moka::future::Cache<Location, (Arc<T>, usize)>;
+
+fn shelf<T: Send + Sync + 'static>(capacity: u64) -> Shelf<T> {
+    // What is too large to keep would be read again for every request.
+    let heaviest = u32::try_from(capacity / 2).unwrap_or(u32::MAX);
+    moka::future::Cache::builder()
+        .max_capacity(capacity)
+        .eviction_policy(EvictionPolicy::lru())
+        .weigher(move |_, (_, bytes): &(_, usize)| u32::try_from(*bytes).unwrap_or(u32::MAX).min(heaviest))
+        .build()
+}
+
+async fn fetch<T>(shelf: &Shelf<T>, store: &Store, file: &Location) -> Result<Arc<T>>
+where
+    T: DeserializeOwned + Send + Sync + 'static,
+{
+    let read = async {
+        let bytes = store.get(file, MAX_FILE_BYTES).await?;
+        compute(move || Ok((Arc::new(decode(&bytes)?), bytes.len()))).await
+    };
+    Ok(shelf.try_get_with_by_ref(file, read).await.map_err(Arc::<Error>::unwrap_or_clone)?.0)
+}
+
+impl Cache {
+    pub fn new(capacity_bytes: u64) -> Self {
+        Self { states: shelf(capacity_bytes / 8), packs: shelf(capacity_bytes / 2) }
+    }
+
+    pub async fn open(&self, store: &Store, state: &Location) -> Result<Contents> {
+        let state = fetch(&self.states, store, state).await?;
+        let reads: Vec<_> = state.packs.iter().map(|pack| fetch(&self.packs, store, pack)).collect();
+        let index = Index::new(&state, try_join_all(reads).await?);
+        Ok(Contents { state, index })
+    }
+
+    pub(super) async fn keep_state(&self, file: Location, state: Arc<State>, bytes: usize) {
+        self.states.insert(file, (state, bytes)).await;
+    }
+
+    pub(super) async fn keep_pack(&self, file: Location, pack: Arc<Pack>, bytes: usize) {
+        self.packs.insert(file, (pack, bytes)).await;
+    }
+
+    pub(super) async fn forget(&self, file: &Location) {
+        self.states.invalidate(file).await;
+        self.packs.invalidate(file).await;
+    }
+}

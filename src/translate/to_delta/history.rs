@@ -1,0 +1,88 @@
+//! What happened on `main` between two looks at it, in the words of a Delta commit.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use crate::delta::write::CommitInfo;
+use crate::iceberg::metadata::TableMetadata;
+
+/// The snapshot that `main` was at, which may have expired since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Position {
+    pub snapshot_id: i64,
+    timestamp_ms: i64,
+}
+
+impl Position {
+    pub fn of(metadata: &TableMetadata) -> Option<Self> {
+        metadata
+            .current_snapshot()
+            .map(|it| Self { snapshot_id: it.snapshot_id, timestamp_ms: it.timestamp_ms })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The first version of a log.
+    Conversion,
+    /// The snapshot is the same.
+    Metadata,
+    Append,
+    Delete,
+    /// Other files with the same rows.
+    Compaction,
+    Rollback,
+    /// Anything else, or what can no longer be told.
+    Overwrite,
+}
+
+impl Change {
+    pub fn since(before: Option<Position>, metadata: &TableMetadata) -> Self {
+        let now = Position::of(metadata);
+        // Each is taken out when visited, so that a cycle of parents ends.
+        let mut unvisited: HashMap<_, _> = metadata.snapshots.iter().map(|it| (it.snapshot_id, it)).collect();
+        let (mut operations, mut next) = (BTreeSet::new(), now.map(|now| now.snapshot_id));
+        while next != before.map(|before| before.snapshot_id) {
+            let Some(snapshot) = next.and_then(|id| unvisited.remove(&id)) else {
+                let went_back =
+                    now.zip(before).is_some_and(|(now, before)| now.timestamp_ms < before.timestamp_ms);
+                return if went_back { Self::Rollback } else { Self::Overwrite };
+            };
+            operations.insert(snapshot.operation().unwrap_or("overwrite"));
+            next = snapshot.parent_snapshot_id;
+        }
+        match Vec::from_iter(operations)[..] {
+            [] => Self::Metadata,
+            ["append"] => Self::Append,
+            ["delete"] => Self::Delete,
+            ["replace"] => Self::Compaction,
+            _ => Self::Overwrite,
+        }
+    }
+
+    /// Whether the files that come and go with it change the table's rows.
+    pub fn changes_data(self) -> bool {
+        !matches!(self, Self::Metadata | Self::Compaction)
+    }
+
+    pub fn commit_info(self, position: Option<Position>, time_ms: i64) -> CommitInfo {
+        let (operation, mode) = match self {
+            Self::Conversion => ("CONVERT", None),
+            Self::Metadata => ("UPDATE SCHEMA", None),
+            Self::Append => ("WRITE", Some("Append")),
+            Self::Delete => ("DELETE", None),
+            Self::Compaction => ("OPTIMIZE", None),
+            Self::Rollback => ("RESTORE", None),
+            Self::Overwrite => ("WRITE", Some("Overwrite")),
+        };
+        let mut info = CommitInfo::new(time_ms, operation);
+        info.is_blind_append = self == Self::Append;
+        info.operation_parameters.extend(mode.map(|mode| ("mode".to_owned(), mode.to_owned())));
+        // As text, since it overflows JavaScript's numbers.
+        info.extra
+            .insert("icebergSnapshotId".to_owned(), position.map(|it| it.snapshot_id.to_string()).into());
+        info
+    }
+}
