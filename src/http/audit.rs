@@ -36,7 +36,7 @@ const BODY_FIELDS: [&str; 12] = [
 ];
 const QUERY_FIELDS: [&str; 2] = ["purgeRequested", "mode"];
 /// Routes under a table that change nothing in the catalog, and that engines call for every query.
-const PARTS_OF_A_READ: [&str; 4] = ["plan", "plan/{plan-id}", "tasks", "metrics"];
+const PARTS_OF_A_READ: [&str; 5] = ["plan", "plan/{plan-id}", "tasks", "metrics", "sign"];
 const MAX_TEXT_BYTES: usize = 64 << 10;
 /// Anyone can be turned away, and must not be able to fill the log quickly.
 const MAX_PATH_BYTES_WITHOUT_CALLER: usize = 1024;
