@@ -166,6 +166,16 @@ async fn a_hadoop_table_that_a_catalog_took_over_is_shown_at_its_latest_update()
 }
 
 #[tokio::test]
+async fn a_newer_file_with_no_number_is_noted_and_shown_only_by_the_hint() {
+    let (server, folder) = linked(&["00001-a"]).await;
+    folder.write_with("vfinal.metadata.json", json!({"last-updated-ms": 2000}));
+    assert_shows(server.get(TABLE).await, "00001-a.metadata.json");
+    assert_eq!(notes(&server, &[&folder.url]), ["unconfirmed-metadata", "newer-metadata-ignored"]);
+    folder.hint("final");
+    assert_shows(server.get(TABLE).await, "vfinal.metadata.json");
+}
+
+#[tokio::test]
 async fn several_tables_in_one_folder_are_refused_with_their_ids_unless_a_file_is_named() {
     let (server, folder) = linked(&["v1", "v2"]).await;
     let log = ["v1", "v2"].map(|stem| {

@@ -1,5 +1,7 @@
 //! Which of a folder's metadata files is the current one.
 
+use std::cmp::Ordering;
+
 use super::names::{self, Number};
 use super::outline::Outlines;
 use super::{Doubt, HINT, Look, NAME_A_FILE, number_of, stem_of};
@@ -11,56 +13,58 @@ impl Look {
         let hinted = hint.map(|hint| self.hinted_by(hint)).unwrap_or_default();
         let hadoop = self.highest(|number| matches!(number, Number::Hadoop(_)));
         let catalog = self.highest(|number| matches!(number, Number::Catalog(_)));
-        let outlines = Outlines::read(self, [&hinted[..], &hadoop, &catalog].concat()).await?;
+        let unnumbered: Vec<_> = self.files.iter().filter(|file| number_of(file).is_none()).collect();
+        let outlines = Outlines::read(self, &[&hinted[..], &hadoop, &catalog, &unnumbered].concat()).await?;
         outlines.refuse_several_tables(&self.folder)?;
 
         // Between the two numberings, only the time in the files can decide.
-        let newest = match (hadoop.is_empty(), catalog.is_empty()) {
-            (true, true) => self.files.iter().collect(),
-            (false, true) => hadoop.clone(),
-            (true, false) => catalog,
-            (false, false) => match outlines.last_update(&hadoop).cmp(&outlines.last_update(&catalog)) {
-                std::cmp::Ordering::Greater => hadoop.clone(),
-                std::cmp::Ordering::Less => catalog,
-                std::cmp::Ordering::Equal => [&hadoop[..], &catalog].concat(),
-            },
+        let newest = match outlines.last_update(&hadoop).cmp(&outlines.last_update(&catalog)) {
+            _ if hadoop.is_empty() && catalog.is_empty() => unnumbered.clone(),
+            Ordering::Greater => hadoop.clone(),
+            Ordering::Less => catalog,
+            Ordering::Equal => [&hadoop[..], &catalog].concat(),
         };
-        let hinted_version = match hinted.first() {
-            Some(file) => number_of(file),
-            None => hint.and_then(hadoop_number),
-        };
-        let highest_version = hadoop.first().and_then(|file| number_of(file));
-        let chosen = match (hint, hinted_version) {
-            // A Hadoop writer commits by making the next file, and moves the hint afterwards, if it can.
-            (_, Some(Number::Hadoop(_))) if highest_version > hinted_version => hadoop,
-            _ if !hinted.is_empty() => hinted,
-            (Some(hint), _) if hinted_version.or(names::number(hint)).is_some() => {
-                let message = format!(
-                    "{HINT} of {} names {hint:?}, but there is no such metadata file, and an older one would be \
-                     out of date. Restore the file, or correct the hint. {NAME_A_FILE}",
-                    self.folder
-                );
-                return Err(Error::refused("hinted-metadata-missing", message));
-            }
-            _ => {
-                let file = self.only(&newest)?;
-                return Ok((file, vec![self.unconfirmed(file)]));
-            }
-        };
-        let file = self.only(&chosen)?;
+        let confirmed = hint.map(|hint| self.follow_hint(hint, hinted, hadoop)).transpose()?.flatten();
+        let file = self.only(confirmed.as_ref().unwrap_or(&newest))?;
         let is_newer = |other: &&FileInfo| match (number_of(other), number_of(file)) {
             (Some(Number::Catalog(other)), Some(Number::Catalog(chosen))) => other > chosen,
             _ => outlines.last_update(&[other]) > outlines.last_update(&[file]),
         };
-        let passed_over = newest.into_iter().find(is_newer).map(|newer| Doubt {
+        let passed_over = newest.into_iter().chain(unnumbered).find(is_newer).map(|newer| Doubt {
             code: "newer-metadata-ignored",
             details: format!(
-                "{HINT} leads to {}, but {} is newer. If its writer doesn't keep the hint, remove the hint",
+                "The hint or the numbers lead to {}, but {} is newer. Correct or remove a hint that its writer \
+                 doesn't keep, or name a metadata file",
                 file.location.name(),
                 newer.location.name()
             ),
         });
-        Ok((file, passed_over.into_iter().collect()))
+        let unconfirmed = confirmed.is_none().then(|| self.unconfirmed(file));
+        Ok((file, unconfirmed.into_iter().chain(passed_over).collect()))
+    }
+
+    /// The files that a hint leads to; `None` if it makes no sense.
+    fn follow_hint<'a>(
+        &self,
+        hint: &str,
+        hinted: Vec<&'a FileInfo>,
+        highest_hadoop: Vec<&'a FileInfo>,
+    ) -> Result<Option<Vec<&'a FileInfo>>> {
+        let version = hinted.first().map_or_else(|| hadoop_number(hint), |file| number_of(file));
+        let highest = highest_hadoop.first().and_then(|file| number_of(file));
+        // A Hadoop writer commits by making the next file, and moves the hint afterwards, if it can.
+        if matches!(version, Some(Number::Hadoop(_))) && highest > version {
+            return Ok(Some(highest_hadoop));
+        }
+        if hinted.is_empty() && version.or(names::number(hint)).is_some() {
+            let message = format!(
+                "{HINT} of {} names {hint:?}, but there is no such metadata file, and an older one would be out \
+                 of date. Restore the file, or correct the hint. {NAME_A_FILE}",
+                self.folder
+            );
+            return Err(Error::refused("hinted-metadata-missing", message));
+        }
+        Ok((!hinted.is_empty()).then_some(hinted))
     }
 
     /// The files that a hint can mean, in the first reading of it that fits any.

@@ -1,6 +1,6 @@
 //! Whose metadata files a folder holds, learned from as few of them as possible.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures::future::try_join_all;
 use serde::Deserialize;
@@ -32,14 +32,14 @@ pub(super) struct Outlines<'a> {
 
 impl<'a> Outlines<'a> {
     /// Reads `candidates`, and every other file that no file read so far lists as its own past.
-    pub async fn read(look: &'a Look, candidates: Vec<&'a FileInfo>) -> Result<Self> {
-        let mut unread: Vec<_> = look.files.iter().collect();
-        unread.sort_by_key(|file| (number_of(file), file.modified_ms));
+    pub async fn read(look: &'a Look, candidates: &[&'a FileInfo]) -> Result<Self> {
+        let mut files: Vec<_> = look.files.iter().collect();
+        files.sort_by_key(|file| (number_of(file), file.modified_ms));
         // A table that is made again in the same folder overwrites the old one's names from the first on.
-        let first = unread.iter().find(|file| number_of(file).is_some());
-        let mut due: Vec<_> = candidates.into_iter().chain(first.copied()).collect();
-        let (candidates, others): (Vec<_>, _) = unread.into_iter().partition(|file| due.contains(file));
-        (due, unread) = (candidates, others);
+        let first = files.iter().copied().find(|file| number_of(file).is_some());
+        let certain: HashSet<_> = candidates.iter().chain(&first).map(|file| &file.location).collect();
+        let (mut due, mut unread): (Vec<_>, _) =
+            files.into_iter().partition(|file| certain.contains(&file.location));
         let mut outlines = Self::default();
         while !(due.is_empty() && unread.is_empty()) && outlines.tables.len() < TABLES_NAMED {
             let source = if due.is_empty() { &mut unread } else { &mut due };
