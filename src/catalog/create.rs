@@ -6,7 +6,7 @@ use super::commit::refuse_unless_ours;
 use super::connections::Purpose;
 use super::documents::compute;
 use super::entries::{MAX_SWAP_ATTEMPTS, too_contended};
-use super::folders::{check_new_snapshots, update_claims};
+use super::folders::{check_new_snapshots, default_area, update_claims};
 use super::metadata::{MAX_METADATA_BYTES, Metadata, json_of_file};
 use super::swap::{Swap, Version};
 use super::{Catalog, Document, Loaded, Sort};
@@ -128,8 +128,11 @@ impl Catalog {
     ) -> Result<(Entry, Metadata)> {
         let namespace = self.free_place(call, warehouse, identifier, draft.sort()).await?;
         let id = Id::generate();
-        let default = Area { folder: warehouse.area.folder.join(&id.to_string())?, ..warehouse.area.clone() };
+        let default = default_area(warehouse, id)?;
         let metadata = draft.into_metadata(id, &default.folder)?;
+        let (home, asked) = (default_area(warehouse, namespace.id)?, Location::parse(metadata.location())?);
+        let default =
+            self.area_in_namespace(call, id, &identifier.name, home, asked).await?.unwrap_or(default);
         let entry = self.new_entry(call, id, &namespace, identifier, &metadata, Some(default)).await?;
         Ok((entry, metadata))
     }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use futures::TryStreamExt;
+
 use super::Catalog;
 use super::connections::Purpose;
 use super::metadata::{METADATA_PATH, Metadata};
 use crate::access::Call;
 use crate::error::{Error, Result, ensure};
-use crate::state::{Area, Entry, Id, State, Tx};
+use crate::state::{Area, Entry, Id, State, Tx, Warehouse};
 use crate::storage::{Location, Scheme};
 
 /// In a warehouse or a `translation-location`, the folder that holds each table's generated files.
@@ -21,6 +23,11 @@ pub(super) const MAX_AREAS: usize = 32;
 /// How long a claim waits for the purge of a table that had the folder, and in what steps.
 const PURGE_WAIT_STEPS: u32 = 200;
 const PURGE_WAIT_STEP: Duration = Duration::from_millis(50);
+
+/// Where a table or view goes by default, or a namespace tells engines to put their tables.
+pub(super) fn default_area(warehouse: &Warehouse, id: Id) -> Result<Area> {
+    Ok(Area { folder: warehouse.area.folder.join(&id.to_string())?, ..warehouse.area.clone() })
+}
 
 /// The folders that metadata wants files in: its location first.
 fn wanted_folders(metadata: &Metadata) -> Result<Vec<Location>> {
@@ -124,6 +131,32 @@ impl Catalog {
         folder: &Location,
     ) -> Result<Area> {
         let area = self.reach(call, &checked_length(folder.clone())?, Purpose::Own).await?;
+        self.check_ownable(call, owner, name, area).await
+    }
+
+    /// An empty folder directly in a namespace's own is as good as a default one, so it needs no grant on
+    /// the connection. Trino makes up such a folder for every table. `None` for any other folder.
+    pub(super) async fn area_in_namespace(
+        &self,
+        call: &Call,
+        owner: Id,
+        name: &str,
+        home: Area,
+        folder: Location,
+    ) -> Result<Option<Area>> {
+        if folder.parent().as_ref() != Some(&home.folder) {
+            return Ok(None);
+        }
+        let area = Area { folder: checked_length(folder)?, ..home };
+        // Files there could be those of a dropped table, which the caller may never have been allowed to read.
+        if self.store_of([&area]).await?.list(&area.folder).try_next().await?.is_some() {
+            return Ok(None);
+        }
+        self.check_ownable(call, owner, name, area).await.map(Some)
+    }
+
+    async fn check_ownable(&self, call: &Call, owner: Id, name: &str, area: Area) -> Result<Area> {
+        let folder = &area.folder.clone();
         ensure!(folder.parent().is_some(), "A table can't own all of {folder}; choose a folder in it");
         self.refuse_around_warehouse(folder).await?;
         ensure!(

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::folders::default_area;
 use super::{Catalog, Page, PageRequest};
 use crate::access::{Call, Level};
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -89,12 +90,15 @@ impl Catalog {
         warehouse: &str,
         name: &NamespaceName,
     ) -> Result<Properties> {
-        let namespace = self.namespace(call, &self.warehouse(call, warehouse).await?, name, None).await?;
-        Ok(if call.caller.holds(Level::Read, &namespace.lineage) {
-            namespace.properties
-        } else {
-            Properties::new()
-        })
+        let warehouse = self.warehouse(call, warehouse).await?;
+        let Namespace { id, lineage, mut properties, .. } =
+            self.namespace(call, &warehouse, name, None).await?;
+        if !call.caller.holds(Level::Read, &lineage) {
+            return Ok(Properties::new());
+        }
+        // Trino can't create a table in a namespace that has none.
+        properties.entry("location".to_owned()).or_insert(default_area(&warehouse, id)?.folder.to_string());
+        Ok(properties)
     }
 
     pub async fn list_namespaces(

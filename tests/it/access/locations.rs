@@ -285,3 +285,24 @@ async fn no_connection_covers_the_database_or_the_secret_key() {
         server.post("/admin/v1/connections", connection).await.fails(400, "would expose");
     }
 }
+
+#[tokio::test]
+async fn an_empty_folder_in_the_namespaces_own_location_needs_no_grant_on_the_connection() {
+    let Shared { server, user, .. } = Shared::new().await;
+    server.create_namespace(&["other"]).await;
+    let location = async |name: &str| {
+        let loaded = server.get(&format!("{V1}/namespaces/{name}")).await.ok();
+        loaded["properties"]["location"].as_str().unwrap().to_owned()
+    };
+    let (home, other) = (location("ns").await, location("other").await);
+    let create = async |name, folder: &str| user.try_create_table(name, json!({"location": folder})).await;
+    create("t", &format!("{home}/t")).await.ok();
+    user.try_create_table("s", json!({"location": format!("{home}/s"), "stage-create": true})).await.ok();
+    create("u", &format!("{home}/s")).await.fails(400, "overlaps");
+
+    user.delete(&format!("{V1}/namespaces/ns/tables/t")).await.ok();
+    user.post(&format!("{V1}/namespaces/ns/properties"), json!({"updates": {"location": other}})).await.ok();
+    for folder in [format!("{home}/t"), format!("{home}/a/b"), format!("{other}/u"), home] {
+        create("u", &folder).await.fails(403, "`write` grant");
+    }
+}
