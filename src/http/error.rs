@@ -7,6 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::error::{Error, ErrorKind};
+use crate::iceberg::view::REPEATED_DIALECT;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct ErrorEnvelope {
@@ -23,7 +24,11 @@ pub(super) struct ErrorBody {
 
 impl From<&Error> for ErrorBody {
     fn from(error: &Error) -> Self {
-        let (status, r#type) = status_and_type(error.kind());
+        let (status, mut r#type) = status_and_type(error.kind());
+        // Java's own catalogs throw this for such a view, and its REST client does only when told so.
+        if error.code() == Some(REPEATED_DIALECT) {
+            r#type = "IllegalArgumentException";
+        }
         Self { message: error.message().to_owned(), r#type, code: status.as_u16() }
     }
 }

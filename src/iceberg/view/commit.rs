@@ -15,6 +15,8 @@ use crate::iceberg::metadata::MAX_FORMAT_VERSION;
 use crate::iceberg::schema::Schema;
 use crate::iceberg::{properties, schema_rules};
 
+/// The code of the error for a version with two queries in one dialect.
+pub const REPEATED_DIALECT: &str = "repeated-dialect";
 const HISTORY_SIZE: &str = "version.history.num-entries";
 const DEFAULT_HISTORY_SIZE: i32 = 10;
 const DROP_DIALECT_ALLOWED: &str = "replace.drop-dialect.allowed";
@@ -170,10 +172,10 @@ fn reuse_or_add_version(view: &mut ViewMetadata, new: ViewVersion) -> Result<i32
     ensure!(!new.representations.is_empty(), "Invalid view version: it has no representation");
     let mut dialects = HashSet::new();
     for dialect in new.dialects() {
-        ensure!(
-            dialects.insert(dialect.clone()),
-            "Invalid view version: Cannot add multiple queries for dialect {dialect}"
-        );
+        if !dialects.insert(dialect.clone()) {
+            let message = format!("Invalid view version: Cannot add multiple queries for dialect {dialect}");
+            return Err(Error::invalid(message).with_code(REPEATED_DIALECT));
+        }
     }
     let used = view.versions.iter().map(|version| version.version_id);
     let version_id = ids::next("view version", used, new.version_id.max(1))?;

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub use self::commit::{NewView, ViewRequirement, ViewUpdate, apply};
+pub use self::commit::{NewView, REPEATED_DIALECT, ViewRequirement, ViewUpdate, apply};
 use super::ids::distinct;
 use super::json::{self, Extra, or_default};
 use super::schema::Schema;
