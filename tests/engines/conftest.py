@@ -13,9 +13,10 @@ from harness.clients import DuckDb, pyiceberg_catalog
 from harness.corpus import Corpus, read_index
 from harness.minio import Minio
 from harness.oidc import OidcProvider
+from harness.paths import CHECKOUT
 from harness.postgres import Postgres
-from harness.process import isolate_environment
-from harness.sandur import Sandur
+from harness.process import isolate_environment, unique_name
+from harness.sandur import WAREHOUSE, Sandur
 from harness.spark import Spark
 from harness.trino import Trino
 
@@ -152,6 +153,16 @@ def sandur(request: pytest.FixtureRequest) -> Sandur:
 def shared_sandur(start_lasting_sandur: Callable[..., Sandur], postgres: Postgres, minio: Minio) -> Sandur:
     """One server on Postgres and MinIO for the whole run. Tests keep to namespaces of their own."""
     return start_lasting_sandur(database_url=postgres.new_database(), minio=minio)
+
+
+@pytest.fixture(scope="session")
+def example_lake(shared_sandur: Sandur, minio: Minio) -> str:
+    """A namespace of `shared_sandur` with the Delta tables of examples/lake, on MinIO."""
+    url, namespace = f"{minio.new_bucket()}/lake", unique_name("lake")
+    minio.upload(CHECKOUT / "examples/lake", url)
+    shared_sandur.connect(url)
+    shared_sandur.call("POST", f"{WAREHOUSE}/shortcuts", {"namespace": [namespace], "location": url})
+    return namespace
 
 
 @pytest.fixture
