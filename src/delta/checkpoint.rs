@@ -18,10 +18,10 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
 use super::actions::Header;
-use super::footer::read_metadata;
+use super::footer::{decoding, read_metadata};
 use super::stats::StatsWriter;
 use super::{Add, DeletionVector, FileKey, damaged};
 use crate::cpu::compute;
@@ -42,8 +42,17 @@ pub(super) struct CheckpointFile {
 
 impl CheckpointFile {
     pub async fn open(store: Store, location: Location, size: Option<u64>) -> Result<Self> {
-        let (metadata, _) = read_metadata(&store, &location, size, CODE, Ok).await?;
-        let metadata = arrow_metadata(Arc::new(metadata)).map_err(|cause| damaged(CODE, &location, cause))?;
+        let (metadata, size) = read_metadata(&store, &location, size, CODE, Ok).await?;
+        let mut chunks = metadata
+            .row_groups()
+            .iter()
+            .filter(|group| group.num_rows() != 0)
+            .flat_map(|group| group.columns());
+        if !chunks.all(|chunk| lies_within(chunk, size)) {
+            return Err(damaged(CODE, &location, "its footer points outside it"));
+        }
+        let metadata = decoding(|| arrow_metadata(Arc::new(metadata)))
+            .map_err(|cause| damaged(CODE, &location, cause))?;
         Ok(Self { store, location, metadata })
     }
 
@@ -99,10 +108,11 @@ impl CheckpointFile {
                     }
                     let Some(mut reader) = open.take() else { return Ok(None) };
                     let (file, convert) = (file.clone(), convert.clone());
-                    let decode = move || match reader.next().map(|batch| convert(batch?)) {
-                        Some(Ok(converted)) => Ok(Some((converted, reader))),
-                        Some(Err(cause)) => Err(damaged(CODE, &file, cause)),
-                        None => Ok(None),
+                    let decode = move || {
+                        let next = decoding(|| reader.next().map(|batch| convert(batch?)).transpose());
+                        Ok(next
+                            .map_err(|cause| damaged(CODE, &file, cause))?
+                            .map(|converted| (converted, reader)))
                     };
                     if let Some((converted, reader)) = compute(decode).await? {
                         return Ok(Some((converted, (row_groups, Some(reader)))));
@@ -136,6 +146,12 @@ impl AsyncFileReader for CheckpointFile {
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
         std::future::ready(Ok(self.metadata.metadata().clone())).boxed()
     }
+}
+
+fn lies_within(chunk: &ColumnChunkMetaData, file_size: u64) -> bool {
+    let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+    let range = u64::try_from(start).ok().zip(u64::try_from(chunk.compressed_size()).ok());
+    range.is_some_and(|(start, length)| length > 0 && start.saturating_add(length) <= file_size)
 }
 
 fn external(error: Error) -> ParquetError {

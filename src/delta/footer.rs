@@ -1,5 +1,7 @@
 //! What a data file's Parquet footer shows and the log can't: names, ids, types and true counts.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use parquet::basic::{ConvertedType, LogicalType, Repetition, TimeUnit, Type as PhysicalType};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::statistics::Statistics;
@@ -120,10 +122,18 @@ pub(super) async fn read_metadata<T: Send + 'static>(
         })?;
     let file = file.clone();
     compute(move || {
-        let metadata = ParquetMetaDataReader::decode_metadata(&footer).map_err(|cause| cause.to_string());
+        let metadata = decoding(|| ParquetMetaDataReader::decode_metadata(&footer));
         Ok((metadata.and_then(digest).map_err(|cause| damaged(code, &file, cause))?, size))
     })
     .await
+}
+
+/// The Parquet decoder panics on some damage, which is the file's fault all the same.
+pub(super) fn decoding<T, E: ToString>(decode: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+    match catch_unwind(AssertUnwindSafe(decode)) {
+        Ok(decoded) => decoded.map_err(|cause| cause.to_string()),
+        Err(_) => Err("it can't be decoded".to_owned()),
+    }
 }
 
 fn is_repeated(field: &Type) -> bool {

@@ -3,13 +3,14 @@
 from contextlib import closing
 from dataclasses import dataclass
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from deltalake import DeltaTable
 from pyiceberg.types import StructType
 
-from harness.clients import DuckDb, pyiceberg_catalog, read_delta
+from harness.clients import DuckDb, pyiceberg_catalog, quoted, read_delta
 from harness.corpus import read_index
 from harness.readers import assert_reads, duckdb_reader, pyiceberg_reader
 from harness.rows import assert_same_rows
@@ -18,7 +19,6 @@ from harness.sandur import error_message, table_path
 # What the refusal's details must mention.
 REFUSED = {
     "kernel-catalog_managed_0": "catalog",
-    "kernel-table-with-geo": "geo",
     "kernel-type-widening": "widen",
     "delta-type-widening": "widen",
 }
@@ -36,6 +36,8 @@ LEFT_OUT = {
     "rs-spark-shredded-variant-preview-delta": VARIANTS,
     "delta-variant-stats-nested-no-checkpoint": {"s"},
     "duckdb-variant-basic": {"data"},
+    # Iceberg can't tell this name from the field `b` of the struct `a`.
+    "spark-column-names-spaces-dots-accents": {"a.b"},
     # The files have field ids, but none inside arrays and maps.
     "kernel-stats-writing-all-types": {"array_col", "map_col"},
     "golden-table-with-columnmapping-mode-name": COLLECTIONS,
@@ -43,6 +45,9 @@ LEFT_OUT = {
     "spark-id-mapping-arrays-maps": SPARK_COLLECTIONS,
     "spark-nested-upgrade-to-name-mapping": SPARK_COLLECTIONS,
 }
+
+# None of its columns has a type that converts, and neither Delta reader opens it.
+GEOSPATIAL = "kernel-table-with-geo"
 
 # Versions that time travel may lack, because a later one gave a column's name another id.
 HISTORY_CUT = {"spark-nested-upgrade-to-name-mapping": {0, 1}, "spark-overwrite-schema": {0, 1}}
@@ -52,16 +57,29 @@ OPTIONS = {"golden-data-reader-partition-values": {"time-zone": "America/Los_Ang
 
 @dataclass(frozen=True)
 class Bug:
-    """A reader's own fault. It must still show, and the other reader must read the table exactly."""
+    """A reader's own fault. It must still show, and the other reader must read those columns exactly."""
 
-    reader: str
     why: str
-    columns: tuple[str, ...] = ()  # Misread. With no `columns` and no `filters`, the whole table is.
+    columns: tuple[str, ...] = ()  # Misread.
     filters: tuple[str, ...] = ()  # Read correctly, but can't be filtered on.
+    format_version: int = 2
 
 
+NULL_BECOMES_EMPTY = Bug("makes a NULL list or map of structs empty", columns=("array_of_structs", "map_of_rows"))
 READER_BUGS = {
-    "spark-doubles-nan-infinity": Bug("pyiceberg", "takes infinity for a value no float can have", filters=("f",)),
+    "pyiceberg": {
+        "spark-doubles-nan-infinity": Bug("takes infinity for a value no float can have", filters=("f",)),
+        "golden-parquet-all-types-legacy-format": NULL_BECOMES_EMPTY,
+        "delta-table-with-icebegCompatV2Enabled": NULL_BECOMES_EMPTY,
+        "rs-delta-0.8.0-numeric-partition": Bug("decodes an Avro double as a float", columns=("y",)),
+        "spark-timestamps-int96": Bug("reads INT96 as nanoseconds, which wrap", columns=("ts",)),
+        "kernel-with-short-dv": Bug("takes INT96 for nanoseconds", columns=("timestamp",), format_version=3),
+    },
+    "duckdb": {
+        "golden-parquet-all-types-legacy-format": Bug(
+            "fails on a legacy list inside a list or map", columns=("array_of_arrays", "map_of_arrays")
+        ),
+    },
 }
 
 # Spark and Trino read these: vectors, both mapping modes, arrays and partitions.
@@ -73,9 +91,11 @@ CROSS_SECTION = [
     "spark-column-names-spaces-dots-accents",
     "spark-partition-special-strings",
     "spark-partition-timestamp-micros",
-    "spark-generated-date-sydney",
     "golden-data-reader-array-primitives",
 ]
+
+# Trino 434 fails on its INT96 timestamps, as the table's note says.
+WITH_INT96 = "spark-generated-date-sydney"
 
 READERS = ["pyiceberg", "duckdb"]
 
@@ -134,6 +154,13 @@ class Lake:
             self._linked.add(linked)
         return linked
 
+    def working_duck(self):
+        try:
+            self.duck.execute("SELECT 1")
+        except duckdb.FatalException:  # An internal error in one test would fail all later ones.
+            self.duck = DuckDb.signed_in(self.server)
+        return self.duck
+
     def assert_exact(self, reader, name, format_version=2, version=None):
         linked = self.link(name, format_version)
         table = self.catalog.load_table(linked)
@@ -146,34 +173,34 @@ class Lake:
         expected, left_out = without_left_out(expected_rows(self.corpus, name, version), schema)
         assert left_out <= LEFT_OUT.get(name, set())
 
-        if reader == "pyiceberg":
-            read = pyiceberg_reader(table, snapshot_id)
-        else:
-            read = duckdb_reader(self.duck, linked, snapshot_id)
-        bug = READER_BUGS.get(name)
-        if bug is None or bug.reader != reader:
-            assert_reads(read, expected)
+        def check(rows, unfiltered):
+            if reader == "duckdb":
+                assert_reads(duckdb_reader(self.working_duck(), linked, snapshot_id), rows, unfiltered)
+            else:  # It looks a filter's names up in the newest schema, whatever the snapshot.
+                moved = [field.name for field in schema.fields if field not in table.schema().fields]
+                assert_reads(pyiceberg_reader(table, snapshot_id), rows, [*unfiltered, *moved])
+
+        bug = READER_BUGS[reader].get(name)
+        if bug is None or bug.format_version != format_version:
+            check(expected, ())
             return
-        if version is None:
-            with pytest.raises(Exception):  # noqa: B017, PT011 - readers fail in their own ways.
-                assert_reads(read, expected)
-        if bug.columns or bug.filters:
-            columns = [column for column in expected.column_names if column not in bug.columns]
-            assert_reads(read, expected.select(columns), unfiltered=bug.filters)
+        with pytest.raises(Exception):  # noqa: B017, PT011 - readers fail in their own ways.
+            check(expected, ())
+        check(expected.drop_columns(list(bug.columns)), bug.filters)
 
 
 @pytest.fixture(scope="session")
 def lake(start_lasting_sandur, corpus):
     lake = Lake(start_lasting_sandur(), corpus)
-    with closing(lake.duck):
-        yield lake
+    yield lake
+    lake.duck.close()
 
 
 def pytest_generate_tests(metafunc):
     source = metafunc.config.getoption("corpus")
     index = read_index(source, "delta") if source else {}
     selections = {
-        "converted": [name for name in index if name not in REFUSED],
+        "converted": [name for name in index if name not in [*REFUSED, GEOSPATIAL]],
         "with_vectors": [name for name, row in index.items() if "dv:" in row["features"] or "-dv-" in name],
         "with_history": [name for name, row in index.items() if "every version" in row["deltalake_or_pyiceberg"]],
     }
@@ -189,6 +216,19 @@ def test_what_iceberg_cannot_express_is_refused_by_cause(lake, name):
     assert (log["status"], log["error"]["category"]) == ("failed", "USER")
     assert REFUSED[name] in log["error"]["details"].replace(name, "").lower()
     assert log["error"]["code"] in error_message(lake.server.request("GET", f"/v1/default/{table_path(linked)}"))
+
+
+def test_geospatial_columns_are_left_out_with_notes(lake):
+    linked = lake.link(GEOSPATIAL)
+    notes = [(note["code"], note["column"]) for note in lake.server.conversion(linked)["notes"]]
+    assert sorted(notes) == [("unsupported-type-left-out", "geog"), ("unsupported-type-left-out", "geom")]
+    assert lake.catalog.load_table(linked).scan().to_arrow().shape == (0, 0)
+
+
+def test_no_column_is_excused_for_both_readers():
+    for name in READER_BUGS["pyiceberg"].keys() & READER_BUGS["duckdb"].keys():
+        first, second = ({*bugs[name].columns, *bugs[name].filters} for bugs in READER_BUGS.values())
+        assert not first & second
 
 
 def test_the_conversion_is_current_verified_and_notes_what_it_left_out(lake, corpus, converted):
@@ -213,6 +253,15 @@ def test_full_and_filtered_scans_are_exact(lake, converted, reader):
 @pytest.mark.parametrize("reader", READERS)
 def test_deletion_vectors_are_exact_in_format_version_3(lake, with_vectors, reader):
     lake.assert_exact(reader, with_vectors, format_version=3)
+
+
+@pytest.mark.parametrize("name", [name for name in LEFT_OUT if "variant" in name])
+def test_variants_convert_in_format_version_3(lake, corpus, name):
+    linked = lake.link(name, format_version=3)
+    assert [note for note in lake.server.conversion(linked)["notes"] if "left-out" in note["code"]] == []
+    as_text, duck = "SELECT CAST(COLUMNS(*) AS VARCHAR) FROM", lake.working_duck()
+    expected = duck.arrow(f"{as_text} delta_scan(?)", [str(corpus.delta(name))])
+    assert_same_rows(duck.arrow(f"{as_text} sandur.{quoted(*linked.split('.'))}"), expected)
 
 
 @pytest.mark.parametrize("reader", READERS)
@@ -243,11 +292,14 @@ def on_minio(shared_sandur, minio, corpus):
     return link
 
 
-@pytest.mark.parametrize(("name", "format_version"), [*((name, 2) for name in CROSS_SECTION), (CROSS_SECTION[0], 3)])
+@pytest.mark.parametrize(
+    ("name", "format_version"), [*((name, 2) for name in [*CROSS_SECTION, WITH_INT96]), (CROSS_SECTION[0], 3)]
+)
 def test_spark_reads_a_cross_section(spark, shared_sandur, corpus, on_minio, name, format_version):
     table = f"{spark.add_catalog(shared_sandur, name='shared')}.{on_minio(name, format_version)}"
-    assert_same_rows(spark.arrow(f"SELECT * FROM {table}"), corpus.expected_rows(name))
-    assert spark.execute(f"SELECT count(*) FROM {table}") == [(len(corpus.expected_rows(name)),)]
+    expected = corpus.expected_rows(name).drop_columns(list(LEFT_OUT.get(name, ())))
+    assert_same_rows(spark.arrow(f"SELECT * FROM {table}"), expected)
+    assert spark.execute(f"SELECT count(*) FROM {table}") == [(len(expected),)]
 
 
 @pytest.mark.parametrize("name", ["spark-timestamps-int64", "kernel-timestamp-truncation-stats"])
@@ -261,5 +313,12 @@ def test_spark_does_not_answer_max_from_a_padded_bound(spark, shared_sandur, cor
 
 @pytest.mark.parametrize("name", CROSS_SECTION)
 def test_trino_reads_a_cross_section(trino, corpus, on_minio, name):
-    expected = corpus.expected_rows(name)
+    expected = corpus.expected_rows(name).drop_columns(list(LEFT_OUT.get(name, ())))
     assert_same_rows(trino.arrow(f"SELECT * FROM iceberg.{on_minio(name)}", expected.schema), expected)
+
+
+def test_trino_fails_on_int96_as_the_note_warns(trino, shared_sandur, on_minio):
+    linked = on_minio(WITH_INT96)
+    assert "int96-timestamps" in [note["code"] for note in shared_sandur.conversion(linked)["notes"]]
+    with pytest.raises(Exception, match="int96"):
+        trino.execute(f"SELECT * FROM iceberg.{linked}")

@@ -6,6 +6,7 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use super::direction::Output;
+use super::from_delta::FOOTERS_PER_LOAD;
 use super::jobs::VerifyFooters;
 use super::record::{Attempt, Mark, Record};
 use crate::access::Call;
@@ -16,8 +17,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::Jobs;
 use crate::state::{Entry, Garbage, StoredConversion};
 
-/// Footers read before a load is answered, besides those that a file's row count needs.
-const FOOTERS_ON_LOAD: usize = 256;
 /// Footers read between two publications in the background. Loads of a table that moved wait for one batch.
 const FOOTERS_IN_BACKGROUND: usize = 4096;
 
@@ -120,7 +119,7 @@ impl Catalog {
                     // Known to hold a bad file somewhere: a sample could miss it again.
                     Some(published) if published.withdrawn => usize::MAX,
                     _ if effort == Effort::Verify => FOOTERS_IN_BACKGROUND,
-                    _ => FOOTERS_ON_LOAD,
+                    _ => FOOTERS_PER_LOAD,
                 };
                 self.convert(entry, record.published.as_ref(), footer_budget, effort).await
             }

@@ -11,6 +11,7 @@ mod metadata;
 mod partition;
 mod plan;
 mod schema;
+mod summary;
 mod view;
 
 use chrono_tz::Tz;

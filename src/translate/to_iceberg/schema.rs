@@ -1,13 +1,16 @@
 //! The Iceberg schema of a version, and the notes on what it leaves out or can't promise.
 
-use super::columns::{Column, Kind, iceberg_type};
+use std::collections::{HashMap, HashSet};
+
+use super::columns::{self, Column, Kind, iceberg_type};
 use super::{Findings, Options};
 use crate::delta::Primitive;
 use crate::iceberg::types::{Field, Type};
 use crate::translate::Note;
 
 pub(super) fn fields(columns: &[Column], findings: &Findings, options: &Options) -> (Vec<Field>, Vec<Note>) {
-    let mut builder = Builder { findings, options, notes: Vec::new() };
+    let shadowed = &shadowed(columns);
+    let mut builder = Builder { findings, options, shadowed, notes: Vec::new() };
     let fields = builder.fields(columns, true);
     let mut notes = builder.notes;
     if findings.is_log_wrong {
@@ -28,8 +31,27 @@ pub(super) fn fields(columns: &[Column], findings: &Findings, options: &Options)
     (fields, notes)
 }
 
+/// Iceberg can't hold both a column `a.b` and a field `b` of `a`. These are the ids that have to give way.
+fn shadowed(columns: &[Column]) -> HashSet<i32> {
+    let rank = |column: &Column| (column.is_partition, column.key.matches('/').count());
+    let mut by_name: HashMap<&str, &Column> = HashMap::new();
+    let mut shadowed = HashSet::new();
+    for column in columns::all(columns) {
+        let holder = by_name.entry(&column.full_name).or_insert(column);
+        if holder.id != column.id {
+            shadowed.insert(if rank(column) > rank(holder) {
+                std::mem::replace(holder, column).id
+            } else {
+                column.id
+            });
+        }
+    }
+    shadowed
+}
+
 /// Why a column is left out.
 enum Omission {
+    Shadowed,
     Type(Primitive),
     NoIds,
     NoFields,
@@ -38,6 +60,7 @@ enum Omission {
 struct Builder<'a> {
     findings: &'a Findings,
     options: &'a Options,
+    shadowed: &'a HashSet<i32>,
     notes: Vec<Note>,
 }
 
@@ -70,6 +93,9 @@ impl Builder<'_> {
         if self.findings.without_ids.contains(&column.id) && !self.options.keep_unsafe_columns {
             return Err(Omission::NoIds);
         }
+        if self.shadowed.contains(&column.id) {
+            return Err(Omission::Shadowed);
+        }
         self.note_risks(column);
         Ok(match (&column.kind, column.children.as_slice()) {
             (Kind::Primitive(primitive), _) => iceberg_type(primitive, self.options.format_version)
@@ -90,7 +116,7 @@ impl Builder<'_> {
 
     fn check_whole(&self, column: &Column) -> Result<(), Omission> {
         let mut trial = Builder { notes: Vec::new(), ..*self };
-        super::columns::all(&column.children).try_for_each(|part| trial.type_of(part, false).map(drop))
+        columns::all(&column.children).try_for_each(|part| trial.type_of(part, false).map(drop))
     }
 
     fn note_risks(&mut self, column: &Column) {
@@ -105,8 +131,8 @@ impl Builder<'_> {
             (
                 findings.int96.contains(id),
                 "int96-timestamps",
-                "Some files store this column as INT96. Trino 434 fails on them, and PyIceberg misreads \
-                 years outside 1677-2262. Rewrite the files with 64-bit timestamps",
+                "Some files store this column as INT96. Trino 434 fails on them. PyIceberg misreads \
+                 years outside 1677-2262, and fails in format version 3. Rewrite the files with 64-bit timestamps",
             ),
             (
                 findings.nanoseconds.contains(id),
@@ -153,6 +179,12 @@ fn omitted(column: &Column, omission: Omission) -> Note {
         Omission::NoFields => {
             ("unsupported-type-left-out", "Left out, because Iceberg has no struct without fields".to_owned())
         }
+        Omission::Shadowed => (
+            "ambiguous-name-left-out",
+            "Left out, because Iceberg can't tell a name with a dot from a struct's field that is spelled \
+             the same. Rename one of the two"
+                .to_owned(),
+        ),
         Omission::NoIds => (
             "unsafe-column-left-out",
             "Left out, because some files have field ids but none for this column or its elements, so \

@@ -1,16 +1,16 @@
 //! The Iceberg table that stands for a Delta table: its ids, schemas, specs and snapshots so far.
 
 use bytes::Bytes;
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::findings::Spellings;
 use super::identity::{Continuity, Identities};
+use super::summary::summary;
 use super::{Findings, Hints, Options, Plan, columns, schema};
 use crate::delta::{Metadata, Protocol, path_hash};
 use crate::error::{Error, Result};
-use crate::iceberg::manifest::{ListHeader, ManifestContent, ManifestFile, write_manifest_list};
+use crate::iceberg::manifest::{ListHeader, ManifestFile, write_manifest_list};
 use crate::iceberg::partition::{FIRST_PARTITION_FIELD_ID, PartitionField, PartitionSpec, Transform};
 use crate::iceberg::schema::Schema;
 use crate::iceberg::snapshot::Snapshot;
@@ -106,7 +106,9 @@ impl View {
     fn is_column_restored(&self, plan: &Plan) -> bool {
         let last_id = self.source.as_ref().and_then(|(metadata, _)| metadata.max_column_id());
         columns::all(&plan.columns).any(|column| {
-            column.is_id_declared && Some(column.id) <= last_id && !self.identities.is_current(&column.key)
+            let is_old_id = column.is_id_declared && Some(column.id) <= last_id;
+            (is_old_id || self.spellings.contains_key(&column.key))
+                && !self.identities.is_current(&column.key)
         })
     }
 
@@ -359,44 +361,4 @@ pub(super) fn named(mut spec: PartitionSpec, schema: &Schema) -> PartitionSpec {
         }
     }
     spec
-}
-
-fn summary(
-    stamp: Stamp,
-    operation: Operation,
-    manifests: &[ManifestFile],
-    bytes: i64,
-) -> IndexMap<String, String> {
-    let mut summary = IndexMap::from([
-        ("operation".to_owned(), format!("{operation:?}").to_lowercase()),
-        ("delta-version".to_owned(), stamp.version.to_string()),
-    ]);
-    let kinds = [
-        (ManifestContent::Data, ["data-files", "records"], "deleted"),
-        (ManifestContent::Deletes, ["delete-files", "position-deletes"], "removed"),
-    ];
-    for (content, nouns, removed) in kinds {
-        let mut sums = [[0_i64; 3]; 2];
-        for manifest in manifests.iter().filter(|manifest| manifest.content == content) {
-            let files =
-                [manifest.added_files_count, manifest.existing_files_count, manifest.deleted_files_count];
-            let rows = [manifest.added_rows_count, manifest.existing_rows_count, manifest.deleted_rows_count];
-            let counts = [files.map(|count| count.map(i64::from)), rows];
-            for ([added, deleted, total], counts) in sums.iter_mut().zip(counts) {
-                let [new, existing, gone] = counts.map(Option::unwrap_or_default);
-                *total = total.saturating_add(new).saturating_add(existing);
-                if manifest.added_snapshot_id == stamp.snapshot_id {
-                    (*added, *deleted) = (added.saturating_add(new), deleted.saturating_add(gone));
-                }
-            }
-        }
-        for (noun, sums) in nouns.into_iter().zip(sums) {
-            let named = ["added", removed, "total"].into_iter().zip(sums);
-            let stated = named.filter(|&(verb, sum)| sum > 0 || verb == "total");
-            summary.extend(stated.map(|(verb, sum)| (format!("{verb}-{noun}"), sum.to_string())));
-        }
-    }
-    summary.insert("total-equality-deletes".to_owned(), "0".to_owned());
-    summary.insert("total-files-size".to_owned(), bytes.to_string());
-    summary
 }

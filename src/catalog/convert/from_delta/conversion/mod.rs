@@ -10,6 +10,7 @@ use futures::future::try_join;
 use self::queue::{CommitQueue, MAX_COMMIT_BYTES};
 use super::files::Manifest;
 use super::footers::Footers;
+use super::index::Index;
 use super::output::{Output, is_lost};
 use super::rebuild::retire;
 use super::state::{Settings, State, Table};
@@ -71,7 +72,6 @@ impl Conversion {
     async fn resume(&mut self) -> Result<Option<Log>> {
         let Request { source, folder, options, previous, .. } = &self.request;
         let Some(file) = previous else { return Ok(None) };
-        self.unneeded.push(file.to_string());
         let Some(state) = State::read(&self.output, file).await? else { return Ok(None) };
         let (manifests, log) = try_join(
             state.read_manifests(&self.output, &self.footers),
@@ -81,7 +81,7 @@ impl Conversion {
         let is_same_log = log.is_some() && state.settings.folder == *folder;
         let is_same_output = is_same_log && state.settings == Settings::new(folder, options);
         let is_intact = manifests.is_some();
-        self.unneeded.push(state.metadata_file.to_string());
+        self.unneeded.extend([file.to_string(), state.metadata_file.to_string()]);
         self.table = Table { manifests: manifests.unwrap_or_default(), ..state.table };
 
         if let Some(log) = log.filter(|_| is_same_output && is_intact) {
@@ -108,12 +108,13 @@ impl Conversion {
         Ok(needed.all(|file| present.contains(file)))
     }
 
-    /// Lets go of all generated files. Footers are remembered only if the data files are the same ones.
+    /// Empties the table but for its ids. Footers are remembered only if the data files are the same ones.
     async fn start_again(&mut self, is_same_log: bool) -> Result<()> {
-        let footers = is_same_log.then_some(&*self.footers);
-        self.unneeded
-            .extend(retire(&std::mem::take(&mut self.table.manifests), &self.output, footers).await?);
-        self.unneeded.extend(std::mem::take(&mut self.table.index).files().cloned());
+        let manifests = std::mem::take(&mut self.table.manifests);
+        if is_same_log {
+            retire(&manifests, &self.output, Some(&self.footers)).await?;
+        }
+        self.table.index = Index::default();
         self.table.view.start_again();
         (self.plan, self.findings) = (None, None);
         Ok(())
@@ -121,6 +122,11 @@ impl Conversion {
 
     async fn start(&mut self) -> Result<Mark> {
         let Request { source, folder, options, previous, .. } = &self.request;
+        if previous.is_some() {
+            // A rival's files may be among these, but only one of us is published.
+            self.unneeded.extend(self.output.list().await?);
+            self.unneeded.extend(self.output.written_since(0));
+        }
         let log = match options.backfill {
             true => Log::list_from(source, folder, 0).await?,
             false => Log::list_recent(source, folder).await?,

@@ -156,6 +156,17 @@ async fn not_null_and_comments_carry_over_unless_a_file_breaks_the_constraint() 
 }
 
 #[tokio::test]
+async fn a_dotted_name_gives_way_to_the_field_that_it_looks_like() {
+    let mut fixture = Fixture::new(&[]);
+    let nested = json!({"type": "struct", "fields": [column("b", "long", json!({}))]});
+    fixture
+        .declare(vec![column("a.b", "long", json!({})), column("a", nested, json!({}))], &[], "none")
+        .await;
+    assert_eq!(fixture.ids().await, named(&[("a", 2), ("b", 3)]));
+    assert_eq!(fixture.notes(), ["ambiguous-name-left-out"]);
+}
+
+#[tokio::test]
 async fn variant_needs_version_3_and_void_is_always_left_out() {
     let mut fixture = Fixture::new(&[]);
     fixture

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::super::convert;
 use super::Fixture;
 use crate::delta::testing::protocol;
 
@@ -64,6 +65,26 @@ async fn a_garbled_checkpoint_is_refused_and_an_unfinished_one_is_passed_over() 
     fixture.table.put("_delta_log/00000000000000000000.checkpoint.parquet", "not Parquet").await;
     fixture.request.previous = None;
     assert_refused(fixture, "damaged-checkpoint", "0.checkpoint.parquet").await;
+}
+
+#[tokio::test]
+async fn no_changed_byte_of_a_checkpoint_passes_for_a_fault_of_the_server() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.append(0).await;
+    fixture.table.checkpoint(1).await;
+    let file = fixture.table.folder.join("_delta_log/00000000000000000000.checkpoint.parquet").unwrap();
+    let intact = fixture.table.store.get(&file, u64::MAX).await.unwrap();
+    let mut refusals = 0;
+    for position in (0..intact.len()).step_by(3) {
+        let mut content = intact.to_vec();
+        content[position] ^= 0x55;
+        fixture.table.store.put(&file, content.into()).await.unwrap();
+        if let Err(error) = convert(fixture.request.clone()).await {
+            assert!(!error.is_transient(), "byte {position}: {error}");
+            refusals += 1;
+        }
+    }
+    assert!(refusals > 0);
 }
 
 #[tokio::test]

@@ -12,12 +12,13 @@ use crate::delta::testing::TableBuilder;
 use crate::iceberg::manifest::FileContent;
 use crate::iceberg::metadata::TableMetadata;
 
-const SEEDS: u64 = 6;
+/// The last two restore a column that was dropped.
+const SEEDS: [u64; 5] = [0, 2, 3, 5, 49];
 const STEPS: usize = 30;
 
 #[tokio::test]
 async fn incremental_translation_equals_a_fresh_one_and_the_model_at_every_step() {
-    for seed in 0..SEEDS {
+    for seed in SEEDS {
         println!("seed {seed}");
         let mut rng = StdRng::seed_from_u64(seed);
         let mut fixture =

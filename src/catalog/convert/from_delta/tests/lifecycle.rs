@@ -212,6 +212,27 @@ async fn lost_generated_files_are_made_anew_with_the_same_field_ids() {
 }
 
 #[tokio::test]
+async fn a_garbled_state_means_a_new_start_that_leaves_no_old_file() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.append(0).await;
+    fixture.load().await;
+    let (old, state) = (fixture.generated().await, fixture.request.previous.clone().unwrap());
+    fixture.table.store.put(&state, "{".into()).await.unwrap();
+    fixture.load_exactly().await;
+    assert!(fixture.generated().await.is_disjoint(&old));
+}
+
+#[tokio::test]
+async fn a_state_of_a_newer_release_is_left_alone() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.append(0).await;
+    fixture.load().await;
+    let state = fixture.request.previous.clone().unwrap();
+    fixture.table.store.put(&state, r#"{"state-version":2}"#.into()).await.unwrap();
+    assert!(fixture.try_load().await.unwrap_err().message().contains("newer release"));
+}
+
+#[tokio::test]
 async fn a_commit_larger_than_one_read_is_translated_whole() {
     let mut fixture = Fixture::new(&["a"]);
     fixture.request.options.backfill = true;
