@@ -8,6 +8,8 @@ pub(super) mod jobs;
 mod log;
 mod output;
 mod record;
+#[cfg(test)]
+mod recorder;
 mod refresh;
 pub(super) mod to_delta;
 

@@ -8,7 +8,7 @@ use crate::delta::{self, DataType, FileType, Primitive};
 use crate::error::{Error, Result};
 use crate::iceberg::metadata::TableMetadata;
 use crate::iceberg::partition::Transform;
-use crate::iceberg::types::{Field, PrimitiveType, Type};
+use crate::iceberg::types::{Field, PrimitiveType, StructType, Type};
 use crate::translate::Note;
 
 /// A column, or a field of a struct, that the Delta table has.
@@ -119,6 +119,11 @@ impl<'a> Survey<'a> {
         let lacking: Vec<_> = levels.iter().filter(lacks).map(|level| level.spec_id).collect();
         let metadata = self.metadata;
         let is_identity = |spec_id: i32| identity_position(metadata, spec_id, field.id).is_some();
+        for nested in field.field_type.as_struct().into_iter().flat_map(descendants) {
+            if lacking.iter().any(|&spec_id| identity_position(metadata, spec_id, nested.id).is_some()) {
+                return Err(no_partition_column(&format!("{name}.{}", nested.name), "it is nested"));
+            }
+        }
         let has_default = field.initial_default.as_ref().is_some_and(|default| !default.is_null());
         if has_default && !lacking.iter().copied().all(is_identity) {
             let details = format!(
@@ -133,11 +138,7 @@ impl<'a> Survey<'a> {
         };
         if is_partition && !(is_top_level && found.iter().all(|(spec_id, _)| is_identity(*spec_id))) {
             let obstacle = if is_top_level { "other files aren't partitioned by it" } else { "it is nested" };
-            let message = format!(
-                "Some data files have `{name}` only as a partition value, and it can't be a Delta partition \
-                 column, because {obstacle}. {REWRITE}"
-            );
-            return Err(Error::refused("partition-column-missing", message));
+            return Err(no_partition_column(name, obstacle));
         }
         Ok(Some(Column {
             id: field.id,
@@ -366,6 +367,20 @@ fn fit(of_type: &PrimitiveType, stored: FileType) -> Fit {
         }
         _ => Fit::Not,
     }
+}
+
+/// The fields of a struct, and of the structs in it.
+fn descendants(structure: &StructType) -> Vec<&Field> {
+    let nested = structure.fields.iter().filter_map(|field| field.field_type.as_struct());
+    structure.fields.iter().chain(nested.flat_map(descendants)).collect()
+}
+
+fn no_partition_column(name: &str, obstacle: &str) -> Error {
+    let message = format!(
+        "Some data files have `{name}` only as a partition value, and it can't be a Delta partition column, \
+         because {obstacle}. {REWRITE}"
+    );
+    Error::refused("partition-column-missing", message)
 }
 
 fn unreadable(name: &str, of_type: impl std::fmt::Display, stored: FileType) -> Error {

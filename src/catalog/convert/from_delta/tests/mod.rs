@@ -3,7 +3,6 @@ mod damage;
 mod histories;
 mod lifecycle;
 mod reader;
-mod recorder;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,8 +11,8 @@ use futures::TryStreamExt;
 use uuid::Uuid;
 
 use self::reader::Reader;
-use self::recorder::Recorder;
 use super::{Converted, Options, Request, convert};
+use crate::catalog::convert::recorder::Recorder;
 use crate::delta::testing::TableBuilder;
 use crate::error::{Error, Result};
 use crate::iceberg::metadata::TableMetadata;
