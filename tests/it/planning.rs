@@ -77,6 +77,20 @@ async fn a_filter_prunes_by_partition_and_by_bounds_and_its_names_follow_case_se
 }
 
 #[tokio::test]
+async fn a_filter_as_deep_as_a_request_can_be_is_planned() {
+    let server = with_lake().await;
+    let equals = |id: i64| json!({"type": "eq", "term": "order_id", "value": id});
+    let nested = |levels: i64| {
+        (1..levels).fold(equals(6), |left, id| json!({"type": "or", "left": left, "right": equals(-id)}))
+    };
+    assert_eq!(first_orders(&server, ORDERS, json!({"filter": nested(126)})).await, [6]);
+    server
+        .post(&format!("{ORDERS}/plan"), json!({"filter": nested(127)}))
+        .await
+        .fails(400, "nested more than");
+}
+
+#[tokio::test]
 async fn an_earlier_snapshot_and_a_range_of_snapshots_are_planned() {
     let server = with_lake().await;
     let location = format!("file://{}/orders", &LAKE["lake=".len()..]);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::error::{Error, Result, ensure};
 use crate::iceberg::expression::Filter;
@@ -37,7 +38,8 @@ pub(super) struct PinnedScan {
     pub start_snapshot_id: Option<i64>,
     schema_id: i32,
     case_sensitive: bool,
-    filter: Value,
+    /// Raw, so that storing it doesn't add to its nesting, which has a limit.
+    filter: Box<RawValue>,
     stats_field_ids: Vec<i32>,
 }
 
@@ -104,7 +106,7 @@ impl ScanRequest {
             start_snapshot_id: self.start_snapshot_id,
             schema_id,
             case_sensitive,
-            filter,
+            filter: to_raw_value(&filter).map_err(Error::internal)?,
             stats_field_ids,
         })
     }
@@ -137,7 +139,8 @@ impl PinnedScan {
         let end = self.end.as_ref().and_then(|end| table.snapshot(end.id));
         let bind = |schema: &'a Schema| {
             let is_wanted = |field: &&Field| self.stats_field_ids.binary_search(&field.id).is_ok();
-            let filter = Filter::bind(&self.filter, schema, self.case_sensitive)?;
+            let json = serde_json::from_str(self.filter.get()).map_err(Error::internal)?;
+            let filter = Filter::bind(&json, schema, self.case_sensitive)?;
             Ok(BoundScan { end, filter, stats_fields: schema.all_fields().filter(is_wanted).collect() })
         };
         table
