@@ -54,7 +54,7 @@ def test_values_that_statistics_round_are_found_by_filters(lake):
             "whole": pa.array([Decimal(10**30 + step), Decimal(-(10**30) - 1)], pa.decimal128(38, 0)),
             "text": ["x" * 70 + "😀" * (step + 1), "\U0010ffff" * 40],
             "at": pa.array([NEW_YEAR + timedelta(microseconds=999 - step), NEW_YEAR - timedelta(microseconds=1)]),
-            "local": [datetime(1969, 12, 31, 23, 59, 59, 999_999 - step), datetime(1900, 1, 1, 0, 0, 0, 1)],  # noqa: DTZ001
+            "local": [datetime(1969, 12, 31, 23, 59, 59, 999_999 - step), datetime(1900, 1, 1, 0, 0, 0, 1)],
             "tenth": pa.array([0.1 + step, 3.4], pa.float32()),
             "big": [2**63 - 1 - step, -(2**63)],
         }
