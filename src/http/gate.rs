@@ -27,20 +27,30 @@ const MAX_PUBLIC_BODY_BYTES: usize = 64 << 10;
 /// How much of a refused body is read and dropped, so that a client still sending it gets our answer.
 const MAX_DRAINED_BYTES: usize = 256 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Admission {
+    /// Needs no token.
+    Public,
+    /// The gate reads the body, and makes a receipt if there is an `Idempotency-Key`.
+    Buffered,
+    /// The handler reads the body, under a limit of its own.
+    Streaming,
+}
+
 /// The whole body of the request.
 #[derive(Clone)]
 pub(super) struct Content(pub Bytes);
 
 pub(super) async fn admit(
-    State((services, is_public)): State<(Arc<Services>, bool)>,
+    State((services, admission)): State<(Arc<Services>, Admission)>,
     request: Request,
     next: Next,
 ) -> Response {
     let (parts, body) = request.into_parts();
     let mut audit = Audit::of(&parts);
     let admitted = async {
-        audit.caller = identify(&services, is_public, &parts).await?;
-        prepare(&services, audit.caller.clone(), parts, body).await
+        audit.caller = identify(&services, admission == Admission::Public, &parts).await?;
+        prepare(&services, admission, audit.caller.clone(), parts, body).await
     };
     let request = match admitted.await {
         Ok(request) => request,
@@ -107,22 +117,30 @@ fn refuse_foreign(headers: &HeaderMap) -> Result<()> {
 
 async fn prepare(
     services: &Services,
+    admission: Admission,
     caller: Option<Arc<Caller>>,
     mut parts: Parts,
     body: Body,
 ) -> Result<Request> {
-    let limit = if caller.is_some() { services.max_body_bytes } else { MAX_PUBLIC_BODY_BYTES };
-    let content = read_body(body, limit).await?;
+    let (content, body) = match admission {
+        Admission::Public => (Some(read_body(body, MAX_PUBLIC_BODY_BYTES).await?), Body::empty()),
+        Admission::Buffered => {
+            let content = read_body(body, services.max_body_bytes).await;
+            (Some(content.map_err(|error| error.context("--max-body-bytes"))?), Body::empty())
+        }
+        Admission::Streaming => (None, body),
+    };
     if let Some(caller) = caller {
-        let receipt = receipt(services, &caller, &parts, &content)?.map(Arc::new);
+        let receipt = content.as_ref().map(|content| receipt(services, &caller, &parts, content));
+        let receipt = receipt.transpose()?.flatten().map(Arc::new);
         let request_id = parts.extensions.get::<RequestId>().map(|id| id.0.clone()).unwrap_or_default();
         parts.extensions.insert(Call { caller, request_id, receipt });
     }
-    parts.extensions.insert(Content(content));
-    Ok(Request::from_parts(parts, Body::empty()))
+    parts.extensions.insert(Content(content.unwrap_or_default()));
+    Ok(Request::from_parts(parts, body))
 }
 
-async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
+pub(super) async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
     let (mut chunks, mut content, mut seen) = (body.into_data_stream(), BytesMut::new(), 0usize);
     while let Some(chunk) = chunks.next().await {
         let chunk =
@@ -135,7 +153,7 @@ async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
         }
     }
     if seen > limit {
-        let message = format!("The request's body is over the limit of {limit} bytes (--max-body-bytes)");
+        let message = format!("The request's body is over the limit of {limit} bytes");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
     Ok(content.freeze())

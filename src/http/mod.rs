@@ -60,7 +60,7 @@ pub fn router(services: Services) -> Router {
     let mut router = Router::new();
     for route in routes::all() {
         let handler =
-            route.handler.route_layer(from_fn_with_state((services.clone(), route.is_public), gate::admit));
+            route.handler.route_layer(from_fn_with_state((services.clone(), route.admission), gate::admit));
         router = router.route(route.path, handler);
     }
     let worth_compressing = DefaultPredicate::new().and(SizeAbove::new(COMPRESS_ABOVE_BYTES));

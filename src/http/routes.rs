@@ -6,6 +6,7 @@ use axum::handler::Handler;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use http::Method;
 
+use super::gate::Admission;
 use super::openapi::{self, Description};
 use super::{Services, admin, health, rest};
 
@@ -13,8 +14,7 @@ pub(super) struct Route {
     pub method: Method,
     pub path: &'static str,
     pub handler: MethodRouter<Arc<Services>>,
-    /// Needs no token.
-    pub is_public: bool,
+    pub admission: Admission,
     pub description: Description,
 }
 
@@ -22,7 +22,7 @@ macro_rules! route_constructors {
     ($($name:ident $method:ident),*) => {$(
         pub(super) fn $name<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Services>>) -> Route {
             let (description, handler) = (Description::of(&handler), on(MethodFilter::$method, handler));
-            Route { method: Method::$method, path, handler, is_public: false, description }
+            Route { method: Method::$method, path, handler, admission: Admission::Buffered, description }
         }
     )*};
 }
@@ -30,7 +30,11 @@ route_constructors!(get GET, head HEAD, post POST, put PUT, patch PATCH, delete 
 
 impl Route {
     pub fn public(self) -> Self {
-        Self { is_public: true, ..self }
+        Self { admission: Admission::Public, ..self }
+    }
+
+    pub fn streaming(self) -> Self {
+        Self { admission: Admission::Streaming, ..self }
     }
 }
 

@@ -3,6 +3,7 @@
 mod description;
 mod page;
 
+use super::gate::Admission;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
@@ -79,7 +80,7 @@ fn operation(route: &Route, id: String, path: &str, failure: Map<String, Value>)
     let placeholders = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let mut parameters: Vec<_> = placeholders.map(path_parameter).collect();
     parameters.extend(description.parameters.iter().cloned());
-    if !route.method.is_safe() && !route.is_public {
+    if !route.method.is_safe() && route.admission != Admission::Public {
         parameters.push(json!({
             "name": "Idempotency-Key", "in": "header", "schema": {"type": "string"},
             "description": "A repeat of the request with the same key gets the first answer, and changes nothing.",
@@ -105,7 +106,7 @@ fn operation(route: &Route, id: String, path: &str, failure: Map<String, Value>)
             json!({"required": !description.body_is_optional, "content": description.request});
     }
     operation["responses"] = responses.into();
-    if route.is_public {
+    if route.admission == Admission::Public {
         operation["security"] = json!([]);
     }
     operation
