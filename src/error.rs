@@ -16,6 +16,8 @@ pub enum ErrorKind {
     Unprocessable,
     /// Input beyond a stated limit.
     TooLarge,
+    /// A range of bytes that a file doesn't have.
+    OutOfRange,
     /// A table that we won't translate or read as it stands. Carries a code.
     Refused,
     Unauthenticated,

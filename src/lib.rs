@@ -11,6 +11,7 @@ mod delta;
 mod error;
 mod http;
 mod iceberg;
+mod ingest;
 mod jobs;
 mod metrics;
 mod names;

@@ -12,7 +12,6 @@ const TOKEN_VERSION: &str = "1:";
 
 #[derive(Clone, Debug, Default)]
 pub struct PageRequest {
-    /// The key of the last item given; empty for the first page.
     after: String,
     /// `None` for everything at once.
     size: Option<usize>,
@@ -34,6 +33,11 @@ impl PageRequest {
             Error::invalid("Invalid pageToken: pass the `next-page-token` of the page before")
         })?;
         Ok(Self { after, size: Some(size) })
+    }
+
+    /// The key of the last item given; empty for the first page.
+    pub fn after(&self) -> &str {
+        &self.after
     }
 
     pub fn is_first(&self) -> bool {

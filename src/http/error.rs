@@ -40,6 +40,7 @@ fn status_and_type(kind: ErrorKind) -> (StatusCode, &'static str) {
         }
         ErrorKind::Unprocessable => (StatusCode::UNPROCESSABLE_ENTITY, "UnprocessableEntityException"),
         ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "RequestTooLargeException"),
+        ErrorKind::OutOfRange => (StatusCode::RANGE_NOT_SATISFIABLE, "RangeNotSatisfiableException"),
         ErrorKind::Unauthenticated => (StatusCode::UNAUTHORIZED, "NotAuthorizedException"),
         ErrorKind::Forbidden => (StatusCode::FORBIDDEN, "ForbiddenException"),
         ErrorKind::NoSuchWarehouse => (StatusCode::NOT_FOUND, "NoSuchWarehouseException"),

@@ -110,7 +110,11 @@ fn segment(parts: &Parts, names: &[&str]) -> Result<String> {
         .ok_or_else(|| Error::internal(format_args!("The route {route} has none of {names:?}")))?;
     // Iceberg Java encodes a path as a form, in which `+` is a space. For everyone else it is a plus.
     let raw = if is_from_java(&parts.headers) { raw.replace('+', " ") } else { raw.to_owned() };
-    let decoded = percent_encoding::percent_decode_str(&raw).decode_utf8();
+    decoded(&raw)
+}
+
+fn decoded(raw: &str) -> Result<String> {
+    let decoded = percent_encoding::percent_decode_str(raw).decode_utf8();
     Ok(decoded.map_err(|_| Error::invalid("A name in the URL is not UTF-8"))?.into_owned())
 }
 
@@ -119,6 +123,14 @@ pub(super) struct InWarehouse(pub String);
 
 /// The text in `{name}`, `{id}` or `{plan-id}`.
 pub(super) struct Named(pub String);
+
+/// The rest of the URL's path, from `{*path}` on.
+pub(super) struct FilePath(pub String);
+
+extractor!(FilePath, |parts| {
+    let route = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    decoded(parts.uri.path().splitn(route.split('/').count(), '/').last().unwrap_or_default()).map(Self)
+});
 
 /// The text in `{token}`.
 pub(super) struct TokenName(pub String);

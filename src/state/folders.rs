@@ -1,7 +1,7 @@
 //! Who owns which folder. The schema's constraints keep two owned folders from overlapping.
 
 use super::sql::sql;
-use super::{Db, Id, State, Tx};
+use super::{Db, Id, Kind, State, Tx};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Location;
 
@@ -14,14 +14,31 @@ pub struct Claim {
     pub owner_created_by: String,
 }
 
+/// Makes `above (place)` hold the location `$1` and every folder above it.
+macro_rules! with_folders_above {
+    () => {
+        "WITH RECURSIVE above (place) AS (SELECT CAST($1 AS TEXT) UNION ALL \
+             SELECT substr(place, 1, length(rtrim(place, replace(place, '/', ''))) - 1) FROM above WHERE place LIKE '%/%') "
+    };
+}
+pub(super) use with_folders_above;
+
 /// Narrows a `SELECT … WHERE …` to rows whose `$column` is above, at or below a folder, by index alone.
 macro_rules! overlapping {
     ($select:literal, $column:literal, $folder:expr) => {
         sql(concat!(
-            "WITH RECURSIVE above (place) AS (SELECT CAST($1 AS TEXT) UNION ALL \
-             SELECT substr(place, 1, length(rtrim(place, replace(place, '/', ''))) - 1) FROM above WHERE place LIKE '%/%') ",
-            "SELECT * FROM (", $select, " AND ", $column, " IN (SELECT place FROM above) UNION ALL ",
-            $select, " AND ", $column, " > $2 AND ", $column, " < $3) AS found LIMIT 100"
+            $crate::state::folders::with_folders_above!(),
+            "SELECT * FROM (",
+            $select,
+            " AND ",
+            $column,
+            " IN (SELECT place FROM above) UNION ALL ",
+            $select,
+            " AND ",
+            $column,
+            " > $2 AND ",
+            $column,
+            " < $3) AS found LIMIT 100"
         ))
         .bind($folder.as_str())
         .bind(format!("{}/", $folder.as_str().trim_end_matches('/')))
@@ -30,7 +47,42 @@ macro_rules! overlapping {
 }
 pub(super) use overlapping;
 
+/// A table or view that has files at or below some location.
+pub struct TableAround {
+    pub folder: Location,
+    pub kind: Kind,
+    /// Empty for a dropped table, on which nobody has a grant.
+    pub lineage: Vec<Id>,
+    /// False if it is only linked there.
+    pub is_owner: bool,
+}
+
 impl Db {
+    /// Every entry that owns or links `location` or a folder above it.
+    pub async fn tables_around(&self, location: &Location) -> Result<Vec<TableAround>> {
+        sql(concat!(
+            with_folders_above!(),
+            "SELECT found.*, n.lineage FROM (SELECT f.path AS folder, f.owned, e.id, e.kind, e.namespace_id \
+             FROM folders f JOIN entries e ON e.id = f.owner_id WHERE f.path IN (SELECT place FROM above) \
+             UNION ALL SELECT folder, 0, id, kind, namespace_id FROM entries \
+             WHERE shortcut IS NOT NULL AND folder IN (SELECT place FROM above)) AS found \
+             LEFT JOIN namespaces n ON n.id = found.namespace_id"
+        ))
+        .bind(location.as_str())
+        .all(&self.readers, |row| {
+            let id = row.id("id")?;
+            Ok(TableAround {
+                folder: row.location("folder")?,
+                kind: serde_json::from_value(row.get::<String>("kind")?.into()).map_err(Error::internal)?,
+                lineage: row
+                    .json::<Option<Vec<Id>>>("lineage")?
+                    .map_or_else(Vec::new, |above| [&above[..], &[id]].concat()),
+                is_owner: row.get::<i64>("owned")? == 1,
+            })
+        })
+        .await
+    }
+
     /// Owned folders above, at or below `folder`; at most 100.
     pub async fn claims_overlapping(&self, folder: &Location) -> Result<Vec<Claim>> {
         overlapping!(

@@ -145,6 +145,13 @@ impl Location {
         self.contains(other) || other.contains(self)
     }
 
+    /// Whether this is the top of a lakehouse, or of another item, in Microsoft OneLake.
+    pub fn is_onelake_item(&self) -> bool {
+        self.authority().ends_with(".fabric.microsoft.com")
+            && !self.key().is_empty()
+            && !self.key().contains('/')
+    }
+
     /// The path on this machine, for a location on local disk.
     pub fn local_path(&self) -> Option<&Path> {
         self.as_str().strip_prefix("file://").map(Path::new)

@@ -14,6 +14,8 @@ use crate::error::{Error, Result, ensure};
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
 const MAX_TIMEOUT_SECONDS: u64 = 3600;
+const DEFAULT_MAX_FILE_BYTES: u64 = 1 << 30;
+const HIGHEST_MAX_FILE_BYTES: u64 = 64 << 30;
 
 /// Both the wire form of a connection and its stored form, which is encrypted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +28,7 @@ pub struct ConnectionSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub translation_location: Option<Location>,
     pub timeout_seconds: u64,
+    pub max_file_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub s3: Option<S3Settings>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,6 +48,8 @@ struct Written {
     read_only: bool,
     translation_location: Option<Location>,
     timeout_seconds: Option<u64>,
+    /// The largest file that can be uploaded through the connection; 1 GiB by default.
+    max_file_bytes: Option<u64>,
     s3: Option<S3Settings>,
     azure: Option<AzureSettings>,
     gcs: Option<GcsSettings>,
@@ -66,15 +71,36 @@ impl TryFrom<Written> for ConnectionSettings {
     type Error = Error;
 
     fn try_from(written: Written) -> Result<Self> {
-        let Written { name, url, onelake, read_only, translation_location, timeout_seconds, s3, azure, gcs } =
-            written;
+        let Written {
+            name,
+            url,
+            onelake,
+            read_only,
+            translation_location,
+            timeout_seconds,
+            max_file_bytes,
+            s3,
+            azure,
+            gcs,
+        } = written;
         let url = match (url, onelake) {
             (Some(url), None) => url,
             (None, Some(onelake)) => onelake.location()?,
             _ => return Err(Error::invalid("A connection has either `url` or `onelake`")),
         };
         let timeout_seconds = timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-        Ok(Self { name, url, read_only, translation_location, timeout_seconds, s3, azure, gcs })
+        let max_file_bytes = max_file_bytes.unwrap_or(DEFAULT_MAX_FILE_BYTES);
+        Ok(Self {
+            name,
+            url,
+            read_only,
+            translation_location,
+            timeout_seconds,
+            max_file_bytes,
+            s3,
+            azure,
+            gcs,
+        })
     }
 }
 
@@ -87,6 +113,7 @@ impl ConnectionSettings {
             read_only,
             translation_location: None,
             timeout_seconds: DEFAULT_TIMEOUT_SECONDS,
+            max_file_bytes: DEFAULT_MAX_FILE_BYTES,
             s3: None,
             azure: None,
             gcs: None,
@@ -119,6 +146,10 @@ impl ConnectionSettings {
         ensure!(
             (1..=MAX_TIMEOUT_SECONDS).contains(&self.timeout_seconds),
             "`timeout-seconds` must be between 1 and {MAX_TIMEOUT_SECONDS}"
+        );
+        ensure!(
+            self.max_file_bytes <= HIGHEST_MAX_FILE_BYTES,
+            "`max-file-bytes` can't exceed {HIGHEST_MAX_FILE_BYTES}"
         );
         let (url, scheme) = (&self.url, self.url.scheme());
         ensure!(

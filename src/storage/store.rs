@@ -49,6 +49,22 @@ pub struct FileInfo {
     pub etag: Option<String>,
 }
 
+impl FileInfo {
+    pub fn of(location: Location, meta: &ObjectMeta) -> Self {
+        Self {
+            location,
+            size: meta.size,
+            modified_ms: meta.last_modified.timestamp_millis(),
+            etag: meta.e_tag.clone(),
+        }
+    }
+
+    /// As HTTP spells it. Stores differ in whether they quote it, even between two of their own answers.
+    pub fn quoted_etag(&self) -> Option<String> {
+        self.etag.as_ref().map(|etag| format!("\"{}\"", etag.trim_matches('"')))
+    }
+}
+
 /// What lies directly in a folder, each part sorted by name.
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
@@ -127,7 +143,7 @@ impl Store {
             let message = format!("{location} has {} bytes; the limit is {limit}", found.meta.size);
             return Err(Error::new(ErrorKind::TooLarge, message).with_code("file-too-large"));
         }
-        let info = file_info(location.clone(), &found.meta);
+        let info = FileInfo::of(location.clone(), &found.meta);
         Ok((found.bytes().await.map_err(failed(location))?, info))
     }
 
@@ -143,7 +159,7 @@ impl Store {
     pub async fn head(&self, location: &Location) -> Result<Option<FileInfo>> {
         let (client, path) = self.client(location)?;
         match client.head(&path).await {
-            Ok(meta) => Ok(Some(file_info(location.clone(), &meta))),
+            Ok(meta) => Ok(Some(FileInfo::of(location.clone(), &meta))),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(failed(location)(error)),
         }
@@ -216,7 +232,7 @@ impl Store {
             files: found
                 .objects
                 .iter()
-                .filter_map(|meta| Some(file_info(locate(&meta.location)?, meta)))
+                .filter_map(|meta| Some(FileInfo::of(locate(&meta.location)?, meta)))
                 .collect(),
         };
         listing.folders.sort();
@@ -247,18 +263,9 @@ fn file_infos(
     listing
         .map_err(move |error| failed(&folder)(error))
         .try_filter_map(move |meta| {
-            std::future::ready(Ok(root.join(meta.location.as_ref()).ok().map(|at| file_info(at, &meta))))
+            std::future::ready(Ok(root.join(meta.location.as_ref()).ok().map(|at| FileInfo::of(at, &meta))))
         })
         .boxed()
-}
-
-fn file_info(location: Location, meta: &ObjectMeta) -> FileInfo {
-    FileInfo {
-        location,
-        size: meta.size,
-        modified_ms: meta.last_modified.timestamp_millis(),
-        etag: meta.e_tag.clone(),
-    }
 }
 
 /// Wraps an error of ours so that [`failed`] gives it back.

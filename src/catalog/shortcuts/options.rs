@@ -77,7 +77,7 @@ impl ShortcutOptions {
             .map_or_else(|| Ok(Self::default()), |shortcut| Self::from_stored(&shortcut.options))
     }
 
-    pub(super) fn from_stored(stored: &serde_json::Value) -> Result<Self> {
+    pub(in crate::catalog) fn from_stored(stored: &serde_json::Value) -> Result<Self> {
         Self::deserialize(stored).map_err(Error::internal)
     }
 

@@ -6,6 +6,7 @@
 mod clients;
 mod connections;
 mod conversions;
+mod files;
 mod functions;
 mod grants;
 mod jobs;
@@ -18,6 +19,10 @@ use crate::catalog::convert::ConversionLog;
 use crate::storage::ConnectionSettings;
 
 pub(super) fn routes() -> Vec<Route> {
+    [catalog_routes(), files::routes()].into_iter().flatten().collect()
+}
+
+fn catalog_routes() -> Vec<Route> {
     const FUNCTION: &str = "/admin/v1/warehouses/{warehouse}/namespaces/{namespace}/functions/{function}";
     vec![
         get("/admin/v1/clients", clients::list).about("List the clients").paged().gives::<clients::Clients>(),

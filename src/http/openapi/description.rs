@@ -52,6 +52,10 @@ fn content(media_type: &str, schema: Value) -> Content {
     Map::from_iter([(media_type.to_owned(), json!({"schema": schema}))])
 }
 
+fn any_bytes(media_type: &str) -> Content {
+    content(media_type, json!({"type": "string", "format": "binary"}))
+}
+
 /// A type that is named here must be a struct or enum, not a bare `Vec` or `Option`.
 impl Route {
     /// One line that says what the route does.
@@ -99,6 +103,18 @@ impl Route {
     /// 200 with something other than JSON.
     pub fn gives_text(self, media_type: &str) -> Self {
         self.answer(StatusCode::OK, content(media_type, json!({"type": "string"})))
+    }
+
+    /// A body of any type, which may be empty.
+    pub fn takes_bytes(mut self) -> Self {
+        self.description.body_is_optional = true;
+        self.description.request.extend(any_bytes("application/octet-stream"));
+        self
+    }
+
+    /// A file of any type, whole or in part.
+    pub fn gives_bytes(self) -> Self {
+        self.answer(StatusCode::OK, any_bytes("*/*")).answer(StatusCode::PARTIAL_CONTENT, any_bytes("*/*"))
     }
 
     pub fn gives_nothing(self) -> Self {

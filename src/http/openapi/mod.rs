@@ -3,7 +3,6 @@
 mod description;
 mod page;
 
-use super::gate::Admission;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
@@ -14,6 +13,7 @@ use serde_json::{Map, Value, json};
 pub(super) use description::Description;
 
 use super::error::ErrorEnvelope;
+use super::gate::Admission;
 use super::routes::{self, Route, get};
 use crate::error::{Error, Result};
 

@@ -177,6 +177,10 @@ impl<'a> Scene<'a> {
                 let object = json!({"namespace": [ns], "table": "t"});
                 return grant(server, &name, "read", object).await.rsplit('/').next().unwrap().to_owned();
             }
+            "file" => {
+                std::fs::write(server.site.path("files").join(&name), "text").unwrap();
+                return name;
+            }
             "udf" => return function("x").to_string(),
             "function" => {
                 let route = format!("{W}/namespaces/{ns}/functions/f");

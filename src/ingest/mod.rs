@@ -1,0 +1,3 @@
+//! Rows and files that arrive over HTTP.
+
+pub mod files;
