@@ -137,3 +137,29 @@ async fn a_job_converts_a_namespace_ahead_of_use_and_the_list_filters_and_pages(
     let rest = list(&format!("status=succeeded&pageToken={}", token.unwrap())).await;
     assert_eq!((first.as_str(), rest), ("a", ("c".to_owned(), None)));
 }
+
+#[tokio::test]
+async fn an_iceberg_table_gets_a_delta_version_for_each_change_that_shows_on_any_replica() {
+    let first = Server::with_namespace().await;
+    let second = first.site.start(&[]).await;
+    first.create_table("t").await;
+    let delta_version = async || {
+        let logs = join_all((0..8).map(|n| [&first, &second][n % 2].get(LOG))).await;
+        let logs: Vec<_> = logs.iter().map(|log| log.ok()).collect();
+        assert!(logs.iter().all(|log| log["latest-metadata"] == logs[0]["latest-metadata"]));
+        assert!(local(&logs[0]["latest-metadata"]).exists());
+        (logs[0]["status"].clone(), logs[0]["delta-version"].clone())
+    };
+    assert_eq!(delta_version().await, (json!("succeeded"), json!("0")));
+    first.post(TABLE, set_property("owner", "sales")).await.ok();
+    assert_eq!(delta_version().await, (json!("succeeded"), json!("0")));
+    second.post(TABLE, set_property("comment", "Orders")).await.ok();
+    assert_eq!(delta_version().await, (json!("succeeded"), json!("1")));
+
+    first.post(TABLE, append(&first.metadata(TABLE).await, 7)).await.ok();
+    assert_eq!(delta_version().await, (json!("failed"), json!("1")));
+    let failed = second.get(LOG).await.ok();
+    assert_eq!((&failed["source-version"], &failed["error"]["category"]), (&json!("7"), &json!("USER")));
+    assert_eq!(first.get(&format!("{W}/conversions?status=failed")).await.ok()["conversions"][0], failed);
+    assert_eq!(first.metadata(TABLE).await["current-snapshot-id"], 7, "it still loads as Iceberg");
+}

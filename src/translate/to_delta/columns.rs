@@ -117,6 +117,12 @@ impl<'a> Survey<'a> {
     ) -> Result<Option<Column>> {
         let lacks = |level: &&Level| level.columns.iter().all(|stored| stored.id != Some(field.id));
         let lacking: Vec<_> = levels.iter().filter(lacks).map(|level| level.spec_id).collect();
+        if found.len() + lacking.len() > levels.len() {
+            let message = format!(
+                "In some data files, several columns have the field id of `{name}`. Rewrite those files"
+            );
+            return Err(Error::refused("conflicting-field-ids", message));
+        }
         let metadata = self.metadata;
         let is_identity = |spec_id: i32| identity_position(metadata, spec_id, field.id).is_some();
         for nested in field.field_type.as_struct().into_iter().flat_map(descendants) {

@@ -70,12 +70,13 @@ impl Change {
     pub fn commit_info(self, position: Option<Position>, time_ms: i64) -> CommitInfo {
         let (operation, mode) = match self {
             Self::Conversion => ("CONVERT", None),
-            Self::Metadata => ("UPDATE SCHEMA", None),
+            Self::Metadata => ("UPDATE METADATA", None),
             Self::Append => ("WRITE", Some("Append")),
             Self::Delete => ("DELETE", None),
             Self::Compaction => ("OPTIMIZE", None),
             Self::Rollback => ("RESTORE", None),
-            Self::Overwrite => ("WRITE", Some("Overwrite")),
+            // No mode, since readers of the history take `Overwrite` for a new table.
+            Self::Overwrite => ("WRITE", None),
         };
         let mut info = CommitInfo::new(time_ms, operation);
         info.is_blind_append = self == Self::Append;

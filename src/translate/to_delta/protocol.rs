@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use crate::delta::Protocol;
 use crate::delta::write::{Action, with_protocol};
 use crate::error::{Error, Result};
+use crate::translate::Note;
 
 const COLUMN_MAPPING: &str = "columnMapping";
 /// What NOT NULL needs. Writer versions before 7 imply it.
@@ -30,6 +31,23 @@ impl Features {
             deletion_vectors: self.deletion_vectors || other.deletion_vectors,
             timestamp_ntz: self.timestamp_ntz || other.timestamp_ntz,
         }
+    }
+
+    /// Which readers refuse a table with these features.
+    pub fn notes(self) -> Vec<Note> {
+        let mapping = "Files don't have the table's column names, so the table has column mapping. Polars and \
+                       deltalake's PyArrow methods refuse it; deltalake's QueryBuilder reads it";
+        let vectors = "Deleted rows are in deletion vectors. deltalake's PyArrow methods refuse the table; its \
+                       QueryBuilder reads it";
+        let limits = [
+            (self.column_mapping, "column-mapping", mapping),
+            (self.deletion_vectors, "deletion-vectors", vectors),
+        ];
+        limits
+            .into_iter()
+            .filter(|(is_on, ..)| *is_on)
+            .map(|(_, code, details)| Note::table(code, details))
+            .collect()
     }
 
     pub fn protocol(self) -> Protocol {

@@ -1,6 +1,5 @@
 //! What data files really hold, and which of a table's columns that is.
 
-use super::REWRITE;
 use crate::delta::{FileField, FileType};
 use crate::error::{Error, Result};
 use crate::iceberg::name_mapping::{NAME_MAPPING_PROPERTY, NameMapping};
@@ -32,9 +31,9 @@ impl<'a> Shape<'a> {
         if mapping.is_none() && !self.has_ids() {
             let message = format!(
                 "Some data files have no field ids and the table has no name mapping, so nothing says which \
-                 column is which. Set the table property `{NAME_MAPPING_PROPERTY}`. Or: {REWRITE}"
+                 column is which. Set the table property `{NAME_MAPPING_PROPERTY}`, or rewrite the files"
             );
-            return Err(Error::refused("no-field-ids", message));
+            return Err(Error::refused("missing-field-ids", message));
         }
         Ok(identify(self.fields, FileType::Struct, mapping))
     }

@@ -138,7 +138,15 @@ fn files_without_ids_are_mapped_by_name_only_while_each_column_has_one() {
     let layout = layout(renamed(), &[(0, &migrated)]);
     assert_eq!((mode(&layout), of_columns(&layout, PHYSICAL_NAME)), (json!("name"), json!(["old"])));
     assert_eq!(refusal(renamed(), &[(0, &migrated), (0, &later)]), "names-ambiguous");
-    assert_eq!(refusal(table(&[long(1, "old")]), &[(0, &migrated)]), "no-field-ids");
+    assert_eq!(refusal(table(&[long(1, "old")]), &[(0, &migrated)]), "missing-field-ids");
+}
+
+#[test]
+fn a_file_in_which_two_columns_have_one_id_is_refused() {
+    assert_eq!(
+        refusal(table(&[long(1, "a")]), &[(0, &[int64(1, "a"), int64(1, "b")])]),
+        "conflicting-field-ids"
+    );
 }
 
 #[test]

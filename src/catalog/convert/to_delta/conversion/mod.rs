@@ -255,7 +255,7 @@ fn hashes(request: &Request) -> (u64, u64) {
 }
 
 fn notes(layout: &Layout, state: &State, unverified: u64) -> Vec<Note> {
-    let mut notes = layout.notes.clone();
+    let mut notes = [state.features.notes(), layout.notes.clone()].concat();
     if unverified > 0 {
         let details =
             format!("The footers of {unverified} data files are still to be checked in the background");

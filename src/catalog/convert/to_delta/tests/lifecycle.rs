@@ -103,6 +103,7 @@ async fn the_first_delete_brings_the_feature_and_a_relative_vector() {
     let actions = fixture.commit().await;
     assert_eq!(kinds(&actions), ["commitInfo", "protocol", "metaData", "remove", "add"]);
     assert_eq!(actions[1]["protocol"]["readerFeatures"], json!(["deletionVectors"]));
+    assert_eq!(fixture.notes(), ["deletion-vectors"]);
     let vector = &actions[4]["add"]["deletionVector"];
     assert_eq!(
         [&vector["storageType"], &vector["offset"], &vector["cardinality"]],
@@ -252,7 +253,7 @@ async fn a_rename_has_every_footer_read_and_adds_no_file_again() {
     fixture.convert().await;
     fixture.table.alter(|fields| fields[0].name = "b".to_owned());
     assert_eq!(kinds(&fixture.commit().await), ["commitInfo", "protocol", "metaData"]);
-    assert!(fixture.notes().is_empty());
+    assert_eq!(fixture.notes(), ["column-mapping"]);
 }
 
 #[tokio::test]
