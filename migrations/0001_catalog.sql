@@ -27,6 +27,17 @@ CREATE TABLE credentials (
     UNIQUE (client_id, token_name)
 );
 
+-- A client's key pairs for the gateway.
+CREATE TABLE access_keys (
+    id TEXT PRIMARY KEY,
+    client_id TEXT NOT NULL REFERENCES clients (id) ON DELETE CASCADE,
+    name sorted_text NOT NULL,
+    sealed_secret TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    expires_at BIGINT,
+    UNIQUE (client_id, name)
+);
+
 CREATE TABLE roles (
     id TEXT PRIMARY KEY,
     name sorted_text NOT NULL UNIQUE
@@ -152,6 +163,20 @@ CREATE TABLE conversions (
     output TEXT,
     record TEXT NOT NULL
 );
+
+-- Tables whose own folder also holds their view in the other format.
+CREATE TABLE mirrors (
+    entry_id TEXT PRIMARY KEY REFERENCES entries (id) ON DELETE CASCADE,
+    folder TEXT NOT NULL UNIQUE,
+    -- The connection that writes there.
+    connection_id TEXT NOT NULL REFERENCES connections (id),
+    poll_seconds BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    due_at BIGINT NOT NULL,
+    leased_by TEXT,
+    leased_until BIGINT NOT NULL DEFAULT 0
+);
+CREATE INDEX mirrors_by_time ON mirrors (due_at);
 
 -- Files and folders that we generated and that nothing needs any more.
 CREATE TABLE garbage (

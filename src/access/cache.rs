@@ -15,7 +15,7 @@ use crate::state::Id;
 const PERIOD: Duration = Duration::from_secs(2);
 const MAX_CALLERS: u64 = 10_000;
 
-/// What a bearer token has been shown to stand for.
+/// What a bearer token or a signature has been shown to stand for.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Proof {
     /// The secret that a session token was issued for.
@@ -23,6 +23,8 @@ pub(super) enum Proof {
     /// The hash of a long-lived token.
     Token(String),
     Oidc(Identity),
+    /// The id of the key that a request to the gateway was signed with.
+    AccessKey(String),
 }
 
 /// Taken before the database is read, so that a slow read can't bring back what has since changed.

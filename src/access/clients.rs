@@ -124,7 +124,7 @@ impl Access {
         .await
     }
 
-    /// Its secrets and all its tokens stop working.
+    /// Its secrets and all its tokens and keys stop working.
     pub async fn delete_client(&self, call: &Call, name: &str) -> Result<()> {
         self.change_client(call, name, async {
             let (mut tx, client) = self.lock_client(name).await?;
@@ -198,7 +198,7 @@ impl Access {
     }
 
     /// Asks before an earlier outcome is looked up, so that a former administrator isn't told a secret again.
-    async fn change_client<T>(
+    pub(super) async fn change_client<T>(
         &self,
         call: &Call,
         name: &str,
@@ -212,7 +212,7 @@ impl Access {
         self.change(call, work).await
     }
 
-    async fn lock_client(&self, name: &str) -> Result<(Tx, Client)> {
+    pub(super) async fn lock_client(&self, name: &str) -> Result<(Tx, Client)> {
         let mut tx = self.db.begin().await?;
         let client = tx.lock_client(name).await?.ok_or_else(|| no_such_client(name))?;
         Ok((tx, client))

@@ -4,6 +4,7 @@ mod cache;
 mod caller;
 mod clients;
 mod grants;
+mod keys;
 mod oidc;
 mod sign_in;
 mod throttle;
@@ -25,6 +26,7 @@ pub struct Access {
     sessions: sign_in::Sessions,
     oidc: Option<oidc::Oidc>,
     callers: cache::Callers,
+    key_secrets: keys::Secrets,
     throttle: throttle::Throttle,
 }
 
@@ -34,6 +36,7 @@ impl Access {
             sessions: sign_in::Sessions::new(db.key(), token_lifetime_seconds)?,
             oidc: None,
             callers: cache::Callers::new(),
+            key_secrets: keys::Secrets::new(),
             throttle: throttle::Throttle::new(),
             db,
         })

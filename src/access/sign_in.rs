@@ -146,7 +146,7 @@ impl Access {
         }
     }
 
-    async fn caller(&self, proof: &Proof) -> Result<Arc<Caller>> {
+    pub(super) async fn caller(&self, proof: &Proof) -> Result<Arc<Caller>> {
         // Boxed, so that the rare load doesn't enlarge every request's future.
         let load = async { Box::pin(self.load_caller(proof)).await };
         self.callers.get(proof, load).await
@@ -156,6 +156,7 @@ impl Access {
         match proof {
             Proof::Secret(id) => self.holder_of(self.db.credential(*id).await?).await,
             Proof::Token(hash) => self.holder_of(self.db.credential_with_hash(hash).await?).await,
+            Proof::AccessKey(id) => self.holder_of_key(id).await,
             Proof::Oidc(who) => {
                 self.with_roles(who.id.clone(), who.name.clone(), who.is_admin, &who.roles).await
             }
@@ -172,7 +173,13 @@ impl Access {
         self.with_roles(client.id.to_string(), client.name, client.is_admin, &client.roles).await
     }
 
-    async fn with_roles(&self, id: String, name: String, is_admin: bool, roles: &[String]) -> Result<Caller> {
+    pub(super) async fn with_roles(
+        &self,
+        id: String,
+        name: String,
+        is_admin: bool,
+        roles: &[String],
+    ) -> Result<Caller> {
         if is_admin {
             return Ok(Caller::administrator(id, name));
         }

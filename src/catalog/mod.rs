@@ -12,10 +12,12 @@ mod entries;
 mod file_guard;
 mod folders;
 mod functions;
+pub mod gateway;
 mod housekeeping;
 mod load;
 mod locks;
 mod metadata;
+pub mod mirror;
 mod namespaces;
 mod objects;
 mod paging;
@@ -80,6 +82,8 @@ pub struct Shared {
     /// Conversions of one table queue here, and each leaves the time at which it looked at the source.
     conversion_queues: locks::Queues<Option<Instant>>,
     conversion_slots: Semaphore,
+    named_files: gateway::NamedFilesCache,
+    followers: mirror::Followers,
 }
 
 impl Catalog {
@@ -91,6 +95,8 @@ impl Catalog {
             commit_queues: locks::Queues::default(),
             conversion_queues: locks::Queues::default(),
             conversion_slots: Semaphore::new(CONCURRENT_CONVERSIONS),
+            named_files: gateway::NamedFilesCache::new(),
+            followers: mirror::Followers::default(),
             db,
             jobs,
             settings,

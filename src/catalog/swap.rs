@@ -81,6 +81,12 @@ impl Catalog {
             Ok(()) => self.move_pointers(call, swaps, outcome).await,
             Err(error) => Err(error),
         };
+        if !matches!(swapped, Ok(false)) {
+            swaps
+                .iter()
+                .filter(|swap| swap.before.is_some())
+                .for_each(|swap| self.followers.note_commit(swap.after.id));
+        }
         match &swapped {
             Ok(true) => drop(join_all(swaps.iter().map(|swap| self.retire_parent(swap))).await),
             // The files may be current, so they stay.

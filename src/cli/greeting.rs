@@ -13,11 +13,17 @@ pub(super) enum SignIn {
     Known,
 }
 
-pub(super) fn greeting(mut address: SocketAddr, sign_in: &SignIn) -> String {
+fn url_of(mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let url = format!("http://{address}");
+    format!("http://{address}")
+}
+
+pub(super) fn greeting(address: SocketAddr, gateway: Option<SocketAddr>, sign_in: &SignIn) -> String {
+    let url = url_of(address);
+    let gateway = gateway.map(|at| format!("The gateway for Delta readers is on {}\n", url_of(at)));
+    let gateway = gateway.unwrap_or_default();
     let oauth = |credential: String| {
         format!(", credential={credential}, **{{\"oauth2-server-uri\": \"{url}/v1/oauth/tokens\"}}")
     };
@@ -38,7 +44,7 @@ pub(super) fn greeting(mut address: SocketAddr, sign_in: &SignIn) -> String {
         ),
     };
     format!(
-        "Sandur is listening on {url}\n{notice}\n\nWith PyIceberg (pip install \"pyiceberg[pyarrow]\"):\n\n\
+        "Sandur is listening on {url}\n{gateway}{notice}\n\nWith PyIceberg (pip install \"pyiceberg[pyarrow]\"):\n\n\
          {imports}from pyiceberg.catalog import load_catalog\n\
          catalog = load_catalog(\"sandur\", type=\"rest\", uri=\"{url}\"{arguments})\n\
          print(catalog.list_namespaces())\n\n"

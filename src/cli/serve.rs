@@ -3,8 +3,10 @@
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::serve::ListenerExt;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
@@ -39,6 +41,9 @@ pub(super) struct Flags {
     /// The address to serve on; the catalog's URL is its root.
     #[arg(long, env = "SANDUR_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8181")]
     listen: String,
+    /// The address of the read-only S3 endpoint for Delta readers. Off unless given.
+    #[arg(long, env = "SANDUR_GATEWAY_LISTEN", value_name = "ADDR")]
+    gateway_listen: Option<String>,
     /// Holds the embedded database, the secret key and the default warehouse.
     #[arg(long, env = "SANDUR_DATA_DIR", value_name = "DIR", default_value = "./sandur-data")]
     data_dir: PathBuf,
@@ -88,18 +93,12 @@ enum LogFormat {
 pub(super) async fn run(flags: Flags) -> Result<()> {
     start_log(&flags)?;
     let mounts = mounts(&flags.mount)?;
-    let listener = TcpListener::bind(&flags.listen).await.map_err(|error| {
-        Error::invalid(format!(
-            "Cannot listen on {}: {error}. Choose another address with --listen",
-            flags.listen
-        ))
-    })?;
-    let address = listener.local_addr().map_err(Error::internal)?;
+    let (listener, address) = listen(&flags.listen, "--listen", flags.no_auth).await?;
     let listens_on_loopback = address.ip().is_loopback();
-    ensure!(
-        listens_on_loopback || !flags.no_auth,
-        "--no-auth is refused, since {address} is not a loopback address"
-    );
+    let gateway = match &flags.gateway_listen {
+        Some(address) => Some(listen(address, "--gateway-listen", flags.no_auth).await?),
+        None => None,
+    };
 
     let data = DataFolder::open(&flags.data_dir)?;
     let db = open_database(&flags, &data).await?;
@@ -138,23 +137,25 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     catalog.handle_jobs(&mut runner);
     let runner = tokio::spawn(runner.run(stop.clone()));
     tokio::spawn(catalog.clone().keep_house(stop.clone()));
-    let services = Services {
+    tokio::spawn(catalog.clone().follow_mirrors(stop.clone()));
+    let services = Arc::new(Services {
         catalog,
         access,
         jobs,
         db: db.clone(),
         max_body_bytes: flags.max_body_bytes,
         no_auth: flags.no_auth,
-    };
-    let app = http::router(services).into_make_service_with_connect_info::<SocketAddr>();
-    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
+    });
+    let gateway_address = gateway.as_ref().map(|(_, address)| *address);
+    let mut servers = vec![serve(listener, http::router(services.clone()), stop.clone())];
+    servers
+        .extend(gateway.map(|(listener, _)| serve(listener, http::gateway::router(services), stop.clone())));
 
     // Nobody may be reading, which is no reason to stop.
-    let _ = std::io::stdout().write_all(greeting(address, &sign_in).as_bytes());
+    let _ = std::io::stdout().write_all(greeting(address, gateway_address, &sign_in).as_bytes());
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
     let wind_down = async {
-        server.await.map_err(Error::internal)?;
+        futures::future::try_join_all(servers).await?;
         runner.await?;
         db.close().await;
         Ok::<_, Error>(())
@@ -168,8 +169,28 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     }
 }
 
+async fn listen(address: &str, flag: &str, no_auth: bool) -> Result<(TcpListener, SocketAddr)> {
+    let listener = TcpListener::bind(address).await.map_err(|error| {
+        Error::invalid(format!("Cannot listen on {address}: {error}. Choose another address with {flag}"))
+    })?;
+    let address = listener.local_addr().map_err(Error::internal)?;
+    ensure!(
+        address.ip().is_loopback() || !no_auth,
+        "--no-auth is refused, since {address} is not a loopback address"
+    );
+    Ok((listener, address))
+}
+
+async fn serve(listener: TcpListener, router: Router, stop: CancellationToken) -> Result<()> {
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    let app = router.into_make_service_with_connect_info::<SocketAddr>();
+    axum::serve(listener, app).with_graceful_shutdown(stop.cancelled_owned()).await.map_err(Error::internal)
+}
+
 fn start_log(flags: &Flags) -> Result<()> {
     let filter = EnvFilter::try_new(&flags.log).map_err(|error| Error::invalid(format!("--log: {error}")))?;
+    // It logs whole requests, with their signatures.
+    let filter = filter.add_directive("s3s=off".parse().map_err(Error::internal)?);
     let on_terminal = std::io::stderr().is_terminal();
     let log =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(on_terminal);

@@ -21,12 +21,7 @@ pub struct Mark {
 
 impl Mark {
     pub(super) fn new(version: u64, file: &FileInfo) -> Self {
-        // A listing and a HEAD request differ in how they quote tags and round times.
-        let identity = match &file.etag {
-            Some(etag) => format!("{}:{}", file.size, etag.trim_matches('"')),
-            None => format!("{}:{}", file.size, file.modified_ms / 1000),
-        };
-        Self { version, file: file.location.name().to_owned(), identity }
+        Self { version, file: file.location.name().to_owned(), identity: file.identity() }
     }
 
     fn is_of(&self, file: &FileInfo) -> bool {

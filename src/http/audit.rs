@@ -34,7 +34,7 @@ const BODY_FIELDS: [&str; 12] = [
     "roles",
     "admin",
 ];
-const QUERY_FIELDS: [&str; 2] = ["purgeRequested", "mode"];
+const QUERY_FIELDS: [&str; 3] = ["purgeRequested", "mode", "prefix"];
 /// Routes under a table that change nothing in the catalog, and that engines call for every query.
 const PARTS_OF_A_READ: [&str; 5] = ["plan", "plan/{plan-id}", "tasks", "metrics", "sign"];
 const MAX_TEXT_BYTES: usize = 64 << 10;

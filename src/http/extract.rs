@@ -132,10 +132,10 @@ extractor!(FilePath, |parts| {
     decoded(parts.uri.path().splitn(route.split('/').count(), '/').last().unwrap_or_default()).map(Self)
 });
 
-/// The text in `{token}`.
-pub(super) struct TokenName(pub String);
+/// The text in `{token}` or `{key}`.
+pub(super) struct CredentialName(pub String);
 
-extractor!(TokenName, |parts| segment(parts, &["{token}"]).map(Self));
+extractor!(CredentialName, |parts| segment(parts, &["{token}", "{key}"]).map(Self));
 extractor!(InWarehouse, |parts| segment(parts, &["{prefix}", "{warehouse}"]).map(Self));
 extractor!(Named, |parts| segment(parts, &["{name}", "{id}", "{plan-id}"]).map(Self));
 extractor!(NamespaceName, |parts| Self::from_path(&segment(parts, &["{namespace}"])?));

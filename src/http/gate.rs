@@ -83,12 +83,17 @@ async fn identify(services: &Services, is_public: bool, parts: &Parts) -> Result
         return Ok(None);
     }
     if services.no_auth {
-        return Ok(Some(Arc::new(Caller::administrator("anonymous".to_owned(), "anonymous".to_owned()))));
+        return Ok(Some(anonymous()));
     }
     let token = credentials(&parts.headers, "Bearer").ok_or_else(|| {
         Error::new(ErrorKind::Unauthenticated, "No bearer token. Get one from POST /v1/oauth/tokens")
     })?;
     services.access.authenticate(token).await.map(Some)
+}
+
+/// Whoever calls a server that has no sign-in.
+pub(super) fn anonymous() -> Arc<Caller> {
+    Arc::new(Caller::administrator("anonymous".to_owned(), "anonymous".to_owned()))
 }
 
 /// What follows `scheme` in the `Authorization` header.
@@ -98,7 +103,7 @@ pub(super) fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'
 }
 
 /// Without sign-in, any web page that the user has open could otherwise call us.
-fn refuse_foreign(headers: &HeaderMap) -> Result<()> {
+pub(super) fn refuse_foreign(headers: &HeaderMap) -> Result<()> {
     let text = |name| headers.get(name).map(|value: &http::HeaderValue| value.to_str().unwrap_or_default());
     let host = text(header::HOST).unwrap_or_default();
     let is_local = host.parse::<http::uri::Authority>().is_ok_and(|authority| {

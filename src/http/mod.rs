@@ -5,6 +5,7 @@ mod audit;
 mod error;
 mod extract;
 mod gate;
+pub mod gateway;
 mod health;
 mod observe;
 mod openapi;
@@ -55,8 +56,7 @@ impl Services {
 }
 
 /// Serve it with `ConnectInfo<SocketAddr>`.
-pub fn router(services: Services) -> Router {
-    let services = Arc::new(services);
+pub fn router(services: Arc<Services>) -> Router {
     let mut router = Router::new();
     for route in routes::all() {
         let handler =

@@ -49,6 +49,7 @@ impl Tx {
         let user = sql("SELECT id FROM warehouses WHERE connection_id LIKE $1 \
                         UNION ALL SELECT id FROM namespaces WHERE link LIKE $1 \
                         UNION ALL SELECT id FROM entries WHERE areas LIKE $1 \
+                        UNION ALL SELECT entry_id FROM mirrors WHERE connection_id LIKE $1 \
                         UNION ALL SELECT entry_id FROM conversions WHERE output LIKE $1 LIMIT 1");
         Ok(user.bind(format!("%{id}%")).optional(self.connection(), |_| Ok(())).await?.is_some())
     }

@@ -337,6 +337,7 @@ impl Tx {
 
     /// Frees the entry's name, and keeps its folders.
     pub async fn mark_purging(&mut self, id: Id) -> Result<()> {
+        self.delete_mirror(id).await?;
         sql("UPDATE entries SET state = 'purging', namespace_id = NULL, revision = revision + 1 WHERE id = $1")
             .id(id)
             .run(self.connection())

@@ -2,6 +2,7 @@
 //!
 //! Reads and single writes are methods of [`Db`]; writes that belong together are methods of [`Tx`].
 
+mod access_keys;
 mod clients;
 mod connections;
 mod conversions;
@@ -13,6 +14,7 @@ mod functions;
 mod garbage;
 mod grants;
 mod jobs;
+mod mirrors;
 mod namespaces;
 mod plans;
 mod receipts;
@@ -26,6 +28,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use access_keys::AccessKey;
 pub use clients::Client;
 pub use connections::StoredConnection;
 pub use conversions::StoredConversion;
@@ -36,6 +39,7 @@ pub use folders::Claim;
 pub use garbage::Garbage;
 pub use grants::{Grant, Level, Object, ObjectName};
 pub use jobs::{Job, JobStatus, NewJob};
+pub use mirrors::StoredMirror;
 pub use namespaces::{FolderLink, Namespace, Properties};
 pub use plans::{PlanKey, StoredPlan};
 pub use receipts::{RECEIPT_LIFETIME_HOURS, Receipt};

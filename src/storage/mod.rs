@@ -4,6 +4,7 @@
 mod azure;
 mod connection;
 mod credential;
+mod download;
 mod endpoint;
 mod environment;
 mod footer;

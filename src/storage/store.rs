@@ -63,6 +63,15 @@ impl FileInfo {
     pub fn quoted_etag(&self) -> Option<String> {
         self.etag.as_ref().map(|etag| format!("\"{}\"", etag.trim_matches('"')))
     }
+
+    /// Changes when the file is replaced. Stored, so its form must never change.
+    pub fn identity(&self) -> String {
+        // A listing and a HEAD request differ in how they quote tags and round times.
+        match &self.etag {
+            Some(etag) => format!("{}:{}", self.size, etag.trim_matches('"')),
+            None => format!("{}:{}", self.size, self.modified_ms / 1000),
+        }
+    }
 }
 
 /// What lies directly in a folder, each part sorted by name.

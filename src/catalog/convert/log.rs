@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::record::Record;
 use super::refresh::Effort;
 use crate::access::{Call, Level};
+use crate::catalog::gateway::gateway_path;
 use crate::catalog::{Catalog, Page, PageRequest, Sort};
 use crate::clock::format_ms;
 use crate::error::{Error, Result};
@@ -34,6 +35,8 @@ pub enum Status {
 pub struct ConversionLog {
     pub namespace: Vec<String>,
     pub name: String,
+    /// Where Delta readers find the table, if the server has a gateway.
+    pub gateway_path: Option<String>,
     pub status: Status,
     /// When the last attempt ended.
     pub timestamp: Option<String>,
@@ -54,14 +57,14 @@ pub struct ConversionLog {
     pub footers: Footers,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct ConversionError {
     pub code: String,
     pub category: Category,
     pub details: String,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Category {
     /// The table, or how it is linked, must change.
@@ -95,7 +98,7 @@ impl Display for ConversionError {
 }
 
 impl ConversionLog {
-    pub(super) fn of(entry: &Entry) -> Result<Self> {
+    pub(in crate::catalog) fn of(entry: &Entry) -> Result<Self> {
         let Record { published, failure, last_attempt } = Record::of(entry)?;
         let converted_version = published.as_ref().map(|published| published.mark.version.clone());
         let (status, source_version) = match (&failure, &published) {
@@ -108,6 +111,7 @@ impl ConversionLog {
         Ok(Self {
             namespace: entry.identifier.namespace.levels().to_vec(),
             name: entry.identifier.name.clone(),
+            gateway_path: None,
             status,
             timestamp: last_attempt.as_ref().map(|attempt| format_ms(attempt.time_ms)),
             source_version,
@@ -124,6 +128,10 @@ impl ConversionLog {
             footers: footers.unwrap_or_default(),
         })
     }
+
+    pub(in crate::catalog) fn in_warehouse(warehouse: &str, entry: &Entry) -> Result<Self> {
+        Ok(Self { gateway_path: Some(gateway_path(warehouse, &entry.identifier)), ..Self::of(entry)? })
+    }
 }
 
 impl Display for ConversionLog {
@@ -131,6 +139,7 @@ impl Display for ConversionLog {
         writeln!(f, "Table: {}.{}", self.namespace.join("."), self.name)?;
         writeln!(f, "Status: {}", format!("{:?}", self.status).to_lowercase())?;
         let known = [
+            ("Gateway path", &self.gateway_path),
             ("Time", &self.timestamp),
             ("Source version", &self.source_version),
             ("Converted version", &self.converted_version),
@@ -158,7 +167,7 @@ impl Catalog {
     ) -> Result<ConversionLog> {
         let entry = self.entry(call, warehouse, identifier, Sort::Table, Level::Read).await?;
         let entry = self.refresh(call, entry, Effort::Load).await?;
-        let log = ConversionLog::of(&entry)?;
+        let log = ConversionLog::in_warehouse(warehouse, &entry)?;
         if log.status == Status::Failed {
             self.refuse_if_vanished(&entry).await?;
         }
@@ -177,7 +186,8 @@ impl Catalog {
         let is_wanted = |entry: &Entry| ConversionLog::of(entry).map_or(true, |log| wanted(&log));
         let Page { items, next_token } =
             self.converted_tables(call, warehouse, within, page, is_wanted).await?;
-        Ok(Page { items: items.iter().map(ConversionLog::of).collect::<Result<_>>()?, next_token })
+        let logs = items.iter().map(|entry| ConversionLog::in_warehouse(warehouse, entry));
+        Ok(Page { items: logs.collect::<Result<_>>()?, next_token })
     }
 
     /// The tables in `within` and below it.

@@ -16,8 +16,10 @@ pub(super) mod to_delta;
 pub use crate::translate::to_delta::mirror_form;
 pub use check::{Checker, Verdict};
 pub use delta_view::DeltaView;
-pub use log::{ConversionLog, Status};
+pub use log::{ConversionError, ConversionLog, Status};
 pub use to_delta::DeltaFile;
+
+pub(super) use to_delta::VECTOR_FOLDER;
 
 use super::shortcuts::{OnFailure, ShortcutOptions};
 use super::{Catalog, Loaded, Sort};

@@ -11,7 +11,7 @@ use crate::catalog::PageRequest;
 use crate::clock::format_ms;
 use crate::error::Result;
 use crate::http::App;
-use crate::http::extract::{Body, Named, TokenName, parse_json};
+use crate::http::extract::{Body, CredentialName, Named, parse_json};
 use crate::http::gate::Content;
 use crate::secret::Secret;
 use crate::state::{self, Credential};
@@ -108,7 +108,7 @@ impl From<Credential> for Token {
     }
 }
 
-fn uncached(answer: impl Serialize) -> Response {
+pub(super) fn uncached(answer: impl Serialize) -> Response {
     ([(header::CACHE_CONTROL, "no-store")], Json(answer)).into_response()
 }
 
@@ -182,7 +182,7 @@ pub(super) async fn remove_token(
     app: App,
     call: Call,
     Named(client): Named,
-    TokenName(name): TokenName,
+    CredentialName(name): CredentialName,
 ) -> Result<StatusCode> {
     app.access.delete_token(&call, &client, &name).await.map(|()| StatusCode::NO_CONTENT)
 }

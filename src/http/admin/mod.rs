@@ -10,12 +10,15 @@ mod files;
 mod functions;
 mod grants;
 mod jobs;
+mod keys;
+mod mirrors;
 mod roles;
 mod shortcuts;
 mod warehouses;
 
 use super::routes::{Route, delete, get, patch, post, put};
 use crate::catalog::convert::ConversionLog;
+use crate::catalog::mirror::Mirror;
 use crate::storage::ConnectionSettings;
 
 pub(super) fn routes() -> Vec<Route> {
@@ -24,6 +27,7 @@ pub(super) fn routes() -> Vec<Route> {
 
 fn catalog_routes() -> Vec<Route> {
     const FUNCTION: &str = "/admin/v1/warehouses/{warehouse}/namespaces/{namespace}/functions/{function}";
+    const MIRROR: &str = "/admin/v1/warehouses/{warehouse}/namespaces/{namespace}/tables/{table}/mirror";
     vec![
         get("/admin/v1/clients", clients::list).about("List the clients").paged().gives::<clients::Clients>(),
         post("/admin/v1/clients", clients::create)
@@ -51,6 +55,15 @@ fn catalog_routes() -> Vec<Route> {
         delete("/admin/v1/clients/{name}/tokens/{token}", clients::remove_token)
             .about("Revoke a long-lived token")
             .gives_nothing(),
+        get("/admin/v1/clients/{name}/keys", keys::list)
+            .about("List a client's keys for the gateway")
+            .paged()
+            .gives::<keys::Keys>(),
+        post("/admin/v1/clients/{name}/keys", keys::create)
+            .about("Create a key pair for the gateway; only this answer holds its secret")
+            .takes::<keys::NewKey>()
+            .gives::<keys::Key>(),
+        delete("/admin/v1/clients/{name}/keys/{key}", keys::remove).about("Revoke a key").gives_nothing(),
         get("/admin/v1/roles", roles::list).about("List the roles").paged().gives::<roles::Roles>(),
         post("/admin/v1/roles", roles::create)
             .about("Create a role")
@@ -129,6 +142,12 @@ fn catalog_routes() -> Vec<Route> {
             .takes::<functions::Function>()
             .gives_nothing(),
         delete(FUNCTION, functions::remove).about("Remove a function").gives_nothing(),
+        put(MIRROR, mirrors::start)
+            .about("Keep the other format's metadata in a table's folder, and bring it up to date now")
+            .may_take::<mirrors::MirrorSettings>()
+            .gives::<Mirror>(),
+        get(MIRROR, mirrors::show).about("Show how a table's mirror stands").gives::<Mirror>(),
+        delete(MIRROR, mirrors::stop).about("Stop a mirror, and remove its files").gives_nothing(),
         get("/admin/v1/jobs/{id}", jobs::show)
             .about("Show a job")
             .query::<jobs::Waiting>()

@@ -44,7 +44,7 @@ pub async fn grant(granter: &Client, role: &str, level: &str, object: Value) -> 
     format!("{GRANTS}/{}", try_grant(granter, role, level, object).await.ok()["id"].as_str().unwrap())
 }
 
-fn on_table(name: &str) -> Value {
+pub fn on_table(name: &str) -> Value {
     json!({"namespace": ["ns"], "table": name})
 }
 

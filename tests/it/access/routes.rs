@@ -167,9 +167,14 @@ impl<'a> Scene<'a> {
                 server.create_namespace(&[&name]).await;
                 return name;
             }
+            "mirrored" => {
+                server.put(&format!("{W}/namespaces/{ns}/tables/t/mirror"), json!({})).await.ok();
+                return "t".to_owned();
+            }
             "client" => {
                 server.post(CLIENTS, json!({"name": name})).await.ok();
                 server.post(&format!("{CLIENTS}/{name}/tokens"), json!({"name": "device"})).await.ok();
+                server.post(&format!("{CLIENTS}/{name}/keys"), json!({"name": "device"})).await.ok();
                 return name;
             }
             "grant" => {

@@ -2,10 +2,12 @@
 
 mod client;
 mod delta;
+mod gateway;
 mod server;
 
 pub use client::{Answer, Client};
 pub use delta::{commit_to_delta, copy_delta_table, reader_features};
+pub use gateway::{GATEWAY, commit_file, mirror_of};
 use serde_json::{Value, json};
 pub use server::{ADMIN_SECRET, Server, Site};
 

@@ -24,6 +24,7 @@ use uuid::Uuid;
 
 pub use self::contents::{Cache, Contents, DeltaFile};
 use self::conversion::Conversion;
+pub use self::index::VECTOR_FOLDER;
 use super::output::{Output, is_lost};
 use crate::error::Result;
 use crate::iceberg::scan::TableReader;

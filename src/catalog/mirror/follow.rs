@@ -1,0 +1,206 @@
+//! When a mirror's rounds run: after each commit that this replica takes, and whenever one is due.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::folder::MirrorFolder;
+use super::{Kept, Record, delta_log, iceberg_metadata};
+use crate::access::Call;
+use crate::catalog::Catalog;
+use crate::catalog::convert::{ConversionError, ConversionLog};
+use crate::catalog::locks::Queues;
+use crate::clock::{SECOND_MS, now_ms};
+use crate::error::{Error, Result};
+use crate::state::{Db, Entry, Id, Kind, StoredMirror};
+
+/// How long a mirror stands still when the replica that was working on it dies.
+const LEASE_MS: i64 = 10 * SECOND_MS;
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+const RETRY_LEASE_EVERY: Duration = Duration::from_millis(50);
+/// A busy table is asked about this often at most.
+const COMMIT_BATCH: Duration = Duration::from_millis(20);
+const LOOK_FOR_DUE_EVERY: Duration = Duration::from_millis(500);
+const CONCURRENT_POLLS: usize = 16;
+
+#[derive(Default)]
+pub(in crate::catalog) struct Followers {
+    committed: Mutex<HashSet<Id>>,
+    wake: Notify,
+    /// Each holder leaves the time at which its round began.
+    queues: Queues<Option<Instant>>,
+}
+
+impl Followers {
+    /// Costs a commit no query: whether the table has a mirror is found out in the background.
+    pub fn note_commit(&self, table: Id) {
+        self.committed.lock().unwrap_or_else(PoisonError::into_inner).insert(table);
+        self.wake.notify_one();
+    }
+}
+
+pub(super) struct Lease {
+    pub mirror: StoredMirror,
+    pub holder: Id,
+}
+
+impl Lease {
+    async fn take(db: &Db, table: Id, holder: Id, due_by: i64) -> Result<Option<Self>> {
+        let mirror = db.lease_mirror(table, holder, now_ms() + LEASE_MS, due_by).await?;
+        Ok(mirror.map(|mirror| Self { mirror, holder }))
+    }
+
+    /// Gives `work` up if the lease is lost.
+    pub async fn hold_during<T>(&self, db: &Db, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let renew = async {
+            loop {
+                tokio::time::sleep(RENEW_EVERY).await;
+                if let Ok(None) = Self::take(db, self.mirror.entry, self.holder, i64::MAX).await {
+                    return Error::unavailable("Another replica has taken the mirror over");
+                }
+            }
+        };
+        tokio::select! { biased; outcome = work => outcome, lost = renew => Err(lost) }
+    }
+}
+
+impl Catalog {
+    pub async fn follow_mirrors(self, stop: CancellationToken) {
+        stop.run_until_cancelled(futures::future::join(self.follow_commits(), self.poll_mirrors())).await;
+    }
+
+    async fn follow_commits(&self) {
+        loop {
+            self.followers.wake.notified().await;
+            let tables =
+                std::mem::take(&mut *self.followers.committed.lock().unwrap_or_else(PoisonError::into_inner));
+            for table in tables {
+                let catalog = self.clone();
+                tokio::spawn(async move { log_failure(catalog.follow_commit(table).await) });
+            }
+            tokio::time::sleep(COMMIT_BATCH).await;
+        }
+    }
+
+    async fn follow_commit(&self, table: Id) -> Result<()> {
+        let arrived = Instant::now();
+        let mut last_began = self.followers.queues.turn(table).await;
+        if last_began.is_some_and(|began| began > arrived) {
+            return Ok(());
+        }
+        *last_began = Some(Instant::now());
+        match self.wait_for_lease(table).await? {
+            Some(lease) => self.run_round(&Call::system("mirror"), lease).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn poll_mirrors(&self) {
+        let mut rounds = JoinSet::new();
+        loop {
+            while rounds.try_join_next().is_some() {}
+            let room = CONCURRENT_POLLS.saturating_sub(rounds.len());
+            let started = self.start_due_rounds(&mut rounds, room).await;
+            if started.as_ref().is_ok_and(|&started| started == room) {
+                rounds.join_next().await;
+            } else {
+                log_failure(started.map(drop));
+                tokio::time::sleep(LOOK_FOR_DUE_EVERY).await;
+            }
+        }
+    }
+
+    async fn start_due_rounds(&self, rounds: &mut JoinSet<()>, room: usize) -> Result<usize> {
+        let due = self.db.due_mirrors(room as i64).await?;
+        for &table in &due {
+            if let Some(lease) = Lease::take(&self.db, table, Id::generate(), now_ms()).await? {
+                let catalog = self.clone();
+                rounds.spawn(async move {
+                    log_failure(catalog.run_round(&Call::system("mirror"), lease).await.map(drop))
+                });
+            }
+        }
+        Ok(due.len())
+    }
+
+    /// `None` if the table has no mirror.
+    pub(super) async fn wait_for_lease(&self, table: Id) -> Result<Option<Lease>> {
+        while self.db.mirror(table).await?.is_some() {
+            if let Some(lease) = Lease::take(&self.db, table, Id::generate(), i64::MAX).await? {
+                return Ok(Some(lease));
+            }
+            tokio::time::sleep(RETRY_LEASE_EVERY).await;
+        }
+        Ok(None)
+    }
+
+    /// Brings the folder up to date, and ends the lease. A round that fails is in the record, not in the result.
+    pub(super) async fn run_round(&self, call: &Call, lease: Lease) -> Result<Record> {
+        let (mirror, mut record) = (&lease.mirror, Record::of(&lease.mirror)?);
+        let round = Box::pin(self.update_folder(call, mirror, record.clone()));
+        match lease.hold_during(&self.db, round).await {
+            Ok(kept) => (record.kept, record.failure) = (Some(kept), None),
+            Err(error) => {
+                if record.failure.is_none_or(|earlier| earlier.message() != error.message()) {
+                    tracing::warn!(folder = %mirror.area.folder, %error, "cannot keep a mirror up to date");
+                }
+                record.failure = Some(error);
+            }
+        }
+        record.checked_ms = Some(now_ms());
+        self.db.release_mirror(mirror.entry, lease.holder, &record.to_json()?).await?;
+        Ok(record)
+    }
+
+    async fn update_folder(&self, call: &Call, mirror: &StoredMirror, record: Record) -> Result<Kept> {
+        let entry =
+            self.db.entry(mirror.entry).await?.ok_or_else(|| Error::invalid("The table was dropped"))?;
+        if entry.area.folder != mirror.area.folder {
+            let message = format!(
+                "The table has moved from {} to {}. Stop the mirror, and start it again",
+                mirror.area.folder, entry.area.folder
+            );
+            return Err(Error::refused("mirror-left-behind", message));
+        }
+        let (folder, kept) = (self.folder_of(mirror).await?, record.kept.as_ref());
+        let (updated, log_path) = match entry.kind {
+            Kind::Delta => (
+                self.update_iceberg_metadata(call, entry.clone(), &folder, kept).await,
+                iceberg_metadata::CONVERSION_LOG,
+            ),
+            _ => (self.update_delta_log(call, entry.clone(), &folder, kept).await, delta_log::CONVERSION_LOG),
+        };
+        // The folder of a mirror that has fallen behind says so, unless it may no longer be ours.
+        let failure = updated.as_ref().err().map(ConversionError::from);
+        let is_ours = failure.as_ref().is_none_or(|it| kept.is_some() && it.code != super::folder::NOT_OURS);
+        if is_ours {
+            let mut text = ConversionLog::of(&self.reread(&entry).await?)?.to_string();
+            text.extend(failure.map(|failure| format!("The mirror is behind: {failure}\n")));
+            let written = folder.replace(log_path, text.into()).await;
+            return updated.and_then(|kept| written.map(|()| kept));
+        }
+        updated
+    }
+
+    pub(super) async fn clear_folder(&self, entry: Entry, mirror: &StoredMirror) -> Result<()> {
+        let (folder, record) = (self.folder_of(mirror).await?, Record::of(mirror)?);
+        match entry.kind {
+            Kind::Delta => iceberg_metadata::clear(&entry, &folder, record.kept.as_ref()).await,
+            _ => self.clear_delta_log(entry, &folder, record.kept.as_ref()).await,
+        }
+    }
+
+    async fn folder_of(&self, mirror: &StoredMirror) -> Result<MirrorFolder> {
+        Ok(MirrorFolder { store: self.store_of([&mirror.area]).await?, root: mirror.area.folder.clone() })
+    }
+}
+
+fn log_failure(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::warn!(%error, "cannot follow mirrors");
+    }
+}

@@ -1,0 +1,53 @@
+//! Starting, showing and stopping a table's mirror.
+
+use axum::Json;
+use http::StatusCode;
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::access::Call;
+use crate::catalog::mirror::Mirror;
+use crate::error::Result;
+use crate::http::App;
+use crate::http::extract::{InWarehouse, parse_json};
+use crate::http::gate::Content;
+use crate::names::Identifier;
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct MirrorSettings {
+    /// How often the folder is compared with the table: 10 for a new mirror, and at most 86,400.
+    poll_seconds: Option<u32>,
+}
+
+pub(super) async fn show(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    table: Identifier,
+) -> Result<Json<Mirror>> {
+    app.catalog.mirror(&call, &warehouse, &table).await.map(Json)
+}
+
+pub(super) async fn start(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    table: Identifier,
+    Content(body): Content,
+) -> Result<Json<Mirror>> {
+    let settings: MirrorSettings =
+        if body.is_empty() { MirrorSettings::default() } else { parse_json(&body)? };
+    app.once(&call, app.catalog.start_mirror(&call, &warehouse, &table, settings.poll_seconds))
+        .await
+        .map(Json)
+}
+
+pub(super) async fn stop(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    table: Identifier,
+) -> Result<StatusCode> {
+    app.once(&call, app.catalog.stop_mirror(&call, &warehouse, &table)).await.map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,175 @@
+//! The read-only S3 endpoint for Delta readers. `s3s` checks signatures, parses requests and writes XML.
+
+mod error;
+mod list;
+mod object;
+mod sign_in;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::Response;
+use futures::StreamExt;
+use http::request::Parts;
+use http::{Method, StatusCode, header};
+use s3s::dto::{
+    GetBucketLocationInput, GetBucketLocationOutput, GetObjectInput, GetObjectOutput, HeadBucketInput,
+    HeadBucketOutput, HeadObjectInput, HeadObjectOutput, ListBucketsInput, ListBucketsOutput,
+    ListObjectsInput, ListObjectsOutput, ListObjectsV2Input, ListObjectsV2Output,
+};
+use s3s::service::{S3Service, S3ServiceBuilder};
+use s3s::{S3, S3Error, S3Request, S3Response, S3Result};
+
+use super::audit::Audit;
+use super::gate::refuse_foreign;
+use super::{Services, observe};
+use crate::access::Call;
+use crate::error::{Error, ErrorKind};
+
+/// How much of a refused body is read and dropped, so that a client still sending it gets our answer.
+const MAX_DRAINED_BYTES: usize = 32 << 20;
+
+#[derive(Clone)]
+struct Gateway(Arc<Services>);
+
+/// What is learned of a request inside `s3s`, for the log and the audit.
+#[derive(Default)]
+struct Trace {
+    call: OnceLock<Call>,
+    error: OnceLock<Error>,
+}
+
+/// A request whose caller is known.
+struct Visit<'a> {
+    services: &'a Services,
+    call: Call,
+    trace: Arc<Trace>,
+}
+
+impl Visit<'_> {
+    fn fail(&self, error: Error) -> S3Error {
+        error::s3_error(self.trace.error.get_or_init(|| error))
+    }
+}
+
+/// Serve it with `ConnectInfo<SocketAddr>`.
+pub fn router(services: Arc<Services>) -> Router {
+    let gateway = Gateway(services);
+    let mut s3 = S3ServiceBuilder::new(gateway.clone());
+    s3.set_auth(gateway.clone());
+    s3.set_access(gateway.clone());
+    Router::new()
+        .fallback(admit)
+        .layer(axum::middleware::from_fn(observe::observe))
+        .with_state((gateway, s3.build()))
+}
+
+async fn admit(State((gateway, s3)): State<(Gateway, S3Service)>, request: Request) -> Response {
+    let (parts, body) = request.into_parts();
+    let (mut audit, trace) = (Audit::of(&parts), Arc::new(Trace::default()));
+    let is_read = matches!(parts.method, Method::GET | Method::HEAD);
+    if !is_read && !parts.headers.contains_key(header::EXPECT) {
+        drain(body).await;
+    }
+    // A write is passed on too, without its body, so that the audit can say who tried it.
+    let mut response = match gateway.pass_on(&s3, parts, &trace).await {
+        Ok(_) if !is_read => error::response(sign_in::read_only()),
+        Ok(mut response) => {
+            let bad_signature = (response.status() == StatusCode::FORBIDDEN).then(|| {
+                Error::new(ErrorKind::Unauthenticated, "The request's key or signature is not valid")
+            });
+            if let Some(error) = trace.error.get().cloned().or(bad_signature) {
+                response.extensions_mut().insert(error);
+            }
+            response
+        }
+        Err(error) => error::response(error),
+    };
+    if response.status() == StatusCode::NOT_MODIFIED {
+        *response.body_mut() = Body::empty();
+    }
+    audit.caller = trace.call.get().map(|call| call.caller.clone());
+    audit.record(&response);
+    response
+}
+
+async fn drain(body: Body) {
+    let (mut pieces, mut seen) = (body.into_data_stream(), 0);
+    while seen < MAX_DRAINED_BYTES
+        && let Some(Ok(piece)) = pieces.next().await
+    {
+        seen += piece.len();
+    }
+}
+
+impl Gateway {
+    async fn pass_on(&self, s3: &S3Service, mut parts: Parts, trace: &Arc<Trace>) -> Result<Response, Error> {
+        if self.0.no_auth {
+            refuse_foreign(&parts.headers)?;
+            sign_in::remove_signature(&mut parts)?;
+        }
+        parts.extensions.insert(trace.clone());
+        let answered = s3.call(http::Request::from_parts(parts, s3s::Body::empty())).await;
+        Ok(answered.map_err(|error| Error::internal(format_args!("{error:?}")))?.map(Body::new))
+    }
+
+    fn visit<T>(&self, request: &S3Request<T>) -> S3Result<Visit<'_>> {
+        let trace = request.extensions.get::<Arc<Trace>>().cloned().unwrap_or_default();
+        let unchecked = || error::s3_error(&Error::internal("The request has not passed the sign-in"));
+        Ok(Visit { services: &self.0, call: trace.call.get().cloned().ok_or_else(unchecked)?, trace })
+    }
+}
+
+/// Any other read is answered with `NotImplemented`.
+#[async_trait::async_trait]
+impl S3 for Gateway {
+    async fn get_object(&self, request: S3Request<GetObjectInput>) -> S3Result<S3Response<GetObjectOutput>> {
+        self.visit(&request)?.get_object(request.input).await.map(S3Response::new)
+    }
+
+    async fn head_object(
+        &self,
+        request: S3Request<HeadObjectInput>,
+    ) -> S3Result<S3Response<HeadObjectOutput>> {
+        self.visit(&request)?.head_object(request.input).await.map(S3Response::new)
+    }
+
+    async fn list_objects(
+        &self,
+        request: S3Request<ListObjectsInput>,
+    ) -> S3Result<S3Response<ListObjectsOutput>> {
+        self.visit(&request)?.list_objects(request.input).await.map(S3Response::new)
+    }
+
+    async fn list_objects_v2(
+        &self,
+        request: S3Request<ListObjectsV2Input>,
+    ) -> S3Result<S3Response<ListObjectsV2Output>> {
+        self.visit(&request)?.list_objects_v2(request.input).await.map(S3Response::new)
+    }
+
+    async fn list_buckets(
+        &self,
+        request: S3Request<ListBucketsInput>,
+    ) -> S3Result<S3Response<ListBucketsOutput>> {
+        self.visit(&request)?.list_buckets(request.input).await.map(S3Response::new)
+    }
+
+    async fn head_bucket(
+        &self,
+        request: S3Request<HeadBucketInput>,
+    ) -> S3Result<S3Response<HeadBucketOutput>> {
+        self.visit(&request)?.check_bucket(&request.input.bucket).await?;
+        Ok(S3Response::new(HeadBucketOutput::default()))
+    }
+
+    async fn get_bucket_location(
+        &self,
+        request: S3Request<GetBucketLocationInput>,
+    ) -> S3Result<S3Response<GetBucketLocationOutput>> {
+        self.visit(&request)?.check_bucket(&request.input.bucket).await?;
+        Ok(S3Response::new(GetBucketLocationOutput::default()))
+    }
+}

@@ -1,0 +1,57 @@
+//! Reads a file as a stream, in constant memory.
+
+use std::io::SeekFrom;
+use std::ops::Range;
+
+use bytes::{Bytes, BytesMut};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::{GetOptions, GetRange, GetResultPayload};
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
+
+use super::{FileInfo, Location, Store, failed};
+use crate::error::{Error, Result};
+
+/// `object_store` reads local files 8 KiB at a time, with a change of thread for each piece.
+const LOCAL_PIECE_BYTES: u64 = 256 << 10;
+
+pub struct Download {
+    /// Of the very file whose bytes follow.
+    pub file: FileInfo,
+    pub range: Range<u64>,
+    pub content: BoxStream<'static, Result<Bytes>>,
+}
+
+impl Store {
+    /// The bytes from `first` up to `end`, cut short where the file ends. One request.
+    pub async fn download(&self, location: &Location, first: u64, end: Option<u64>) -> Result<Download> {
+        let (client, path) = self.client(location)?;
+        let range = match end {
+            Some(end) => Some(GetRange::Bounded(first..end)),
+            None => (first > 0).then_some(GetRange::Offset(first)),
+        };
+        let options = GetOptions { range, ..GetOptions::default() };
+        let found = client.get_opts(&path, options).await.map_err(failed(location))?;
+        let (file, range, at) = (FileInfo::of(location.clone(), &found.meta), found.range, location.clone());
+        let content = match found.payload {
+            GetResultPayload::Stream(pieces) => pieces.map_err(move |error| failed(&at)(error)).boxed(),
+            GetResultPayload::File(local, _) => stream::try_unfold((local.into(), range.clone()), next_piece)
+                .map_err(move |error| Error::unavailable(format!("Cannot read {at}: {error}")))
+                .boxed(),
+        };
+        Ok(Download { file, range, content })
+    }
+}
+
+type Unread = (tokio::fs::File, Range<u64>);
+
+async fn next_piece((mut file, range): Unread) -> std::io::Result<Option<(Bytes, Unread)>> {
+    if range.is_empty() {
+        return Ok(None);
+    }
+    let length = (range.end - range.start).min(LOCAL_PIECE_BYTES);
+    let mut piece = BytesMut::zeroed(length as usize);
+    file.seek(SeekFrom::Start(range.start)).await?;
+    file.read_exact(&mut piece).await?;
+    Ok(Some((piece.freeze(), (file, range.start + length..range.end))))
+}
