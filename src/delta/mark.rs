@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Log;
 use super::log::{commit_location, log_folder};
+use super::quiet::Stamp;
 use crate::error::Result;
 use crate::storage::{FileInfo, Location, Scheme, Store};
 
@@ -44,12 +45,17 @@ pub async fn commits_after(store: &Store, folder: &Location, known: &Mark) -> Re
     let inside = log_folder(folder)?;
     let next = known.version.saturating_add(1);
     let next_commit = commit_location(folder, next)?;
+    let stamp = Stamp::of(&inside);
+    let is_quiet = stamp.is_quiet_since(known.version);
     let from_known = async {
-        // Listing a local folder costs as much as the whole log, wherever it starts.
-        if folder.scheme() == Scheme::File {
+        if is_quiet {
             return Ok(Vec::from_iter(store.head(&inside.join(&known.file)?).await?));
         }
         let listing = store.list_after(&inside, &format!("{:020}", known.version));
+        if folder.scheme() == Scheme::File {
+            // In no order, so it can't be cut short.
+            return listing.try_collect().await;
+        }
         // Sidecars and staged commits sort last, and may fill many pages.
         let numbered = |file: &FileInfo| file.location.relative_to(&inside).is_some_and(|name| name < ":");
         listing.try_take_while(|file| ready(Ok(numbered(file)))).try_collect().await
@@ -64,6 +70,9 @@ pub async fn commits_after(store: &Store, folder: &Location, known: &Mark) -> Re
     }
     let mut log = Log::from_files(folder.clone(), files)?;
     log.start = Some(known.clone());
+    if !is_quiet {
+        stamp.listed(log.mark()?.version);
+    }
     Ok(Some(log))
 }
 

@@ -15,6 +15,7 @@ mod named;
 mod origin;
 mod path;
 mod protocol;
+mod quiet;
 mod schema;
 mod snapshot;
 mod stats;

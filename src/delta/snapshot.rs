@@ -71,6 +71,9 @@ impl Snapshot {
         parquet.extend(open_all(store, header.sidecars.iter().map(sidecar).collect::<Result<_>>()?).await?);
 
         let (Some(metadata), Some(protocol)) = (header.metadata, header.protocol) else {
+            // Looking for the header passes over broken lines; a full parse names the file that has one.
+            let parse = |piece: Piece| std::future::ready(piece.parse(&log.folder).map(drop));
+            json_pieces(store.clone(), json).try_for_each(parse).await?;
             let message = format!(
                 "Nothing in {}/_delta_log up to version {version} gives the table's metadata and protocol. \
                  Restore the log from a backup",

@@ -60,8 +60,15 @@ impl LocalFolder {
                 }
                 entries => entries.map_err(unlistable)?,
             };
+            let first_name = after.as_ref().filter(|after| after.parent().as_ref() == Some(&folder));
+            let first_name = first_name.and_then(Path::filename).map(std::ffi::OsStr::new);
             for entry in entries {
                 let entry = entry.map_err(unlistable)?;
+                // Most of a long log is passed over here, before any path is built.
+                let is_early = first_name.is_some_and(|first| entry.file_name().as_os_str() < first);
+                if is_early && entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                    continue;
+                }
                 let Some(Ok(path)) = entry.path().to_str().map(Path::parse) else { continue };
                 match entry.file_type() {
                     Ok(kind) if kind.is_dir() => folders.push(path),

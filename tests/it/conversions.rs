@@ -163,3 +163,21 @@ async fn an_iceberg_table_gets_a_delta_version_for_each_change_that_shows_on_any
     assert_eq!(first.get(&format!("{W}/conversions?status=failed")).await.ok()["conversions"][0], failed);
     assert_eq!(first.metadata(TABLE).await["current-snapshot-id"], 7, "it still loads as Iceberg");
 }
+
+#[tokio::test]
+async fn commits_beyond_a_gap_are_noticed_however_wide_it_is() {
+    let (server, folder) = linked(json!({})).await;
+    for _ in 0..2 {
+        assert_eq!(delta_version(&server).await, "0");
+    }
+    let commit = |version: u64| folder.join(format!("_delta_log/{version:020}.json"));
+    std::fs::copy(commit(0), commit(500)).unwrap();
+    server.get(TABLE).await.fails(400, "log-gap");
+}
+
+#[tokio::test]
+async fn a_first_commit_that_is_cut_short_is_named() {
+    let (server, folder) = linked(json!({})).await;
+    std::fs::write(folder.join("_delta_log/00000000000000000000.json"), r#"{"meta"#).unwrap();
+    server.get(TABLE).await.fails(400, "00000000000000000000.json");
+}

@@ -132,6 +132,5 @@ pub(super) async fn unregister(
     headers: HeaderMap,
 ) -> Result<Response> {
     let entry = app.once(&call, app.catalog.unregister(&call, &warehouse, &identifier)).await?;
-    answer::with_metadata(&headers, &app.catalog.open_changed(&call, entry).await?.document, Map::new())
-        .await
+    answer::with_metadata(&headers, &app.catalog.open_changed(&call, entry).await?.document, Map::new()).await
 }
