@@ -132,14 +132,15 @@ impl Target {
         let start = async {
             self.guard.require_read_in(&self.folder()?).await?;
             let file = self.file().await?.ok_or_else(|| self.absent())?;
-            if let Some(range) = &range {
-                let message = format!("The range lies outside the file, which has {} bytes", file.size);
-                range
-                    .as_range(file.size)
-                    .ok()
-                    .filter(|range| !range.is_empty())
-                    .ok_or(Error::new(ErrorKind::OutOfRange, message))?;
-            }
+            // Always with both ends, since Azure takes no other kind.
+            let range = match range.map(|range| range.as_range(file.size)) {
+                None => None,
+                Some(Ok(range)) if !range.is_empty() => Some(GetRange::Bounded(range)),
+                Some(_) => {
+                    let message = format!("The range lies outside the file, which has {} bytes", file.size);
+                    return Err(Error::new(ErrorKind::OutOfRange, message));
+                }
+            };
             let (client, path) = self.store().client(&self.location)?;
             client
                 .get_opts(&path, GetOptions { range, ..GetOptions::default() })
