@@ -1,7 +1,7 @@
 //! Local disk as an object store that can't be led out of its folder by a symbolic link.
 
 use std::fmt;
-use std::io::ErrorKind::{NotADirectory, NotFound};
+use std::io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -55,7 +55,7 @@ impl LocalFolder {
             this.refuse_links(&folder)?;
             let (mut folders, mut files) = (Vec::new(), Vec::new());
             let entries = match std::fs::read_dir(std::path::Path::new("/").join(folder.as_ref())) {
-                Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+                Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename) => {
                     return Ok((folders, files));
                 }
                 entries => entries.map_err(unlistable)?,
@@ -112,6 +112,28 @@ fn unlistable(error: std::io::Error) -> object_store::Error {
     object_store::Error::Generic { store: "local", source: Box::new(error) }
 }
 
+/// Why no file can have the path that `error` is about: a name in it is too long, or is that of a file.
+fn impossible_path(error: &object_store::Error) -> Option<&std::io::Error> {
+    let first: &(dyn std::error::Error + 'static) = error;
+    std::iter::successors(Some(first), |&cause| cause.source())
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .find(|cause| matches!(cause.kind(), NotADirectory | InvalidFilename))
+}
+
+fn absent_if_impossible(path: &Path, error: object_store::Error) -> object_store::Error {
+    match impossible_path(&error) {
+        Some(_) => object_store::Error::NotFound { path: path.to_string(), source: Box::new(error) },
+        None => error,
+    }
+}
+
+fn refused_if_impossible(path: &Path, error: object_store::Error) -> object_store::Error {
+    match impossible_path(&error) {
+        Some(cause) => carried(Error::invalid(format!("Cannot write /{path}: {cause}"))),
+        None => error,
+    }
+}
+
 impl fmt::Display for LocalFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.folder.display().fmt(f)
@@ -122,7 +144,7 @@ impl fmt::Display for LocalFolder {
 impl ObjectStore for LocalFolder {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         self.refuse_links(path)?;
-        self.disk.put_opts(path, payload, options).await
+        self.disk.put_opts(path, payload, options).await.map_err(|error| refused_if_impossible(path, error))
     }
 
     async fn put_multipart_opts(
@@ -131,12 +153,12 @@ impl ObjectStore for LocalFolder {
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
         self.refuse_links(path)?;
-        self.disk.put_multipart_opts(path, options).await
+        self.disk.put_multipart_opts(path, options).await.map_err(|error| refused_if_impossible(path, error))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         self.refuse_links(path)?;
-        self.disk.get_opts(path, options).await
+        self.disk.get_opts(path, options).await.map_err(|error| absent_if_impossible(path, error))
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
@@ -145,7 +167,8 @@ impl ObjectStore for LocalFolder {
             let this = this.clone();
             async move {
                 this.refuse_links(&path)?;
-                this.disk.delete(&path).await.map(|()| path)
+                this.disk.delete(&path).await.map_err(|error| absent_if_impossible(&path, error))?;
+                Ok(path)
             }
         };
         paths.and_then(delete).boxed()
