@@ -1,11 +1,13 @@
 //! The one place where an error becomes a status and Iceberg's error envelope.
 
 use axum::Json;
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use http::{HeaderValue, Method, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::gate::discard_body;
 use crate::error::{Error, ErrorKind};
 use crate::iceberg::view::REPEATED_DIALECT;
 
@@ -82,11 +84,13 @@ impl IntoResponse for Error {
     }
 }
 
-pub(super) async fn no_such_route(method: Method, uri: Uri) -> Error {
+pub(super) async fn no_such_route(method: Method, uri: Uri, headers: HeaderMap, body: Body) -> Error {
+    discard_body(&headers, body).await;
     Error::new(ErrorKind::NotFound, format!("No such route: {method} {}", uri.path()))
 }
 
-pub(super) async fn no_such_method(method: Method, uri: Uri) -> Response {
+pub(super) async fn no_such_method(method: Method, uri: Uri, headers: HeaderMap, body: Body) -> Response {
+    discard_body(&headers, body).await;
     let status = StatusCode::METHOD_NOT_ALLOWED;
     let message = format!("{} doesn't take {method}", uri.path());
     let error = ErrorBody { message, r#type: "MethodNotAllowedException", code: status.as_u16() };

@@ -48,11 +48,17 @@ pub(super) async fn admit(
 ) -> Response {
     let (parts, body) = request.into_parts();
     let mut audit = Audit::of(&parts);
-    let admitted = async {
-        audit.caller = identify(&services, admission == Admission::Public, &parts).await?;
-        prepare(&services, admission, audit.caller.clone(), parts, body).await
+    let admitted = match identify(&services, admission == Admission::Public, &parts).await {
+        Ok(caller) => {
+            audit.caller.clone_from(&caller);
+            prepare(&services, admission, caller, parts, body).await
+        }
+        Err(error) => {
+            discard_body(&parts.headers, body).await;
+            Err(error)
+        }
     };
-    let request = match admitted.await {
+    let request = match admitted {
         Ok(request) => request,
         Err(error) => {
             let response = error.into_response();
@@ -162,6 +168,14 @@ pub(super) async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
     Ok(content.freeze())
+}
+
+/// An unread body closes the connection unannounced, and the client's next request on it is lost: after a
+/// 401, that is the one for a new token. A client that waits for `100 Continue` has sent no body.
+pub(super) async fn discard_body(headers: &HeaderMap, body: Body) {
+    if !headers.contains_key(header::EXPECT) {
+        read_body(body, 0).await.ok();
+    }
 }
 
 fn receipt(services: &Services, caller: &Caller, parts: &Parts, content: &[u8]) -> Result<Option<Receipt>> {

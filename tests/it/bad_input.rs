@@ -2,6 +2,7 @@
 
 use http::Method;
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
 
@@ -68,4 +69,22 @@ async fn the_body_limit_is_a_setting_and_a_body_at_the_limit_is_accepted() {
     let padded = |length: usize| format!("{:<length$}", r#"{"namespace": ["ns"]}"#);
     server.send(Method::POST, &format!("{V1}/namespaces"), padded(101)).await.fails(413, "100 bytes");
     server.send(Method::POST, &format!("{V1}/namespaces"), padded(100)).await.ok();
+}
+
+#[tokio::test]
+async fn a_request_refused_before_its_body_is_needed_leaves_the_connection_usable() {
+    let server = Server::start().await;
+    let mut connection =
+        tokio::net::TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
+    let body = " ".repeat(1 << 20);
+    for path in ["/v1/default/namespaces", "/nothing", "/v1/config"] {
+        let request =
+            format!("POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+        connection.write_all(request.as_bytes()).await.unwrap();
+    }
+    connection.write_all(b"GET /health HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n").await.unwrap();
+    let mut answers = String::new();
+    connection.read_to_string(&mut answers).await.unwrap();
+    let statuses: Vec<_> = answers.split("HTTP/1.1 ").skip(1).map(|answer| &answer[..3]).collect();
+    assert_eq!(statuses, ["401", "404", "405", "200"]);
 }
