@@ -92,6 +92,8 @@ CREATE TABLE entries (
     folder sorted_text NOT NULL,
     -- JSON: every folder that its files may lie in, each with its connection; `folder` first.
     areas TEXT NOT NULL,
+    -- JSON: the folders that already held files when it got them.
+    shared_folders TEXT NOT NULL,
     metadata_location TEXT,
     metadata_hash TEXT,
     -- JSON: how a linked table is read. NULL for one whose folders we own.

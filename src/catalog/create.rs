@@ -148,12 +148,16 @@ impl Catalog {
         default: Option<Area>,
     ) -> Result<Entry> {
         let folder = Location::parse(metadata.location())?;
-        let area = match default.filter(|default| default.folder == folder) {
-            Some(default) => default,
-            None => self.area_to_own(call, id, &identifier.name, &folder).await?,
+        let (is_shared, area) = match default.filter(|default| default.folder == folder) {
+            Some(default) => (false, default),
+            None => {
+                let area = self.area_to_own(call, id, &identifier.name, &folder).await?;
+                (self.holds_files(&area).await?, area)
+            }
         };
         let kind = if metadata.sort() == Sort::View { Kind::View } else { Kind::Managed };
         let mut entry = Entry::new(id, &namespace.lineage, identifier.clone(), kind, area);
+        entry.shared_folders.extend(is_shared.then_some(folder));
         self.adopt(call, &mut entry, None, metadata).await?;
         Ok(entry)
     }
@@ -215,13 +219,17 @@ impl Catalog {
             let location = Location::parse(file)?;
             let (pointer, document) = self.read_to_register(call, file, sort, before.as_ref()).await?;
             let metadata = document.metadata().await?.clone();
-            let after = match before.clone() {
+            let mut after = match before.clone() {
                 Some(mut after) => {
                     self.adopt(call, &mut after, None, &metadata).await?;
                     after
                 }
                 None => self.new_entry(call, Id::generate(), &namespace, identifier, &metadata, None).await?,
             };
+            // The files at a registered table's location are its own, unless we already knew better.
+            if !before.as_ref().is_some_and(|before| before.shared_folders.contains(&after.area.folder)) {
+                after.shared_folders.retain(|folder| *folder != after.area.folder);
+            }
             // The pointer must lie where the table's own store reaches, so a file elsewhere is copied in.
             let swap = [if after.areas().any(|area| area.folder.contains(&location)) {
                 Swap::to(before, after, pointer, Version { document, file: None, expired_files: Vec::new() })

@@ -106,7 +106,13 @@ impl Catalog {
             let area = match around {
                 Some(_) if !is_location || folder == entry.area.folder => continue,
                 Some(connection) => Area { folder: checked_length(folder)?, connection },
-                None => self.area_to_own(call, entry.id, &entry.identifier.name, &folder).await?,
+                None => {
+                    let area = self.area_to_own(call, entry.id, &entry.identifier.name, &folder).await?;
+                    if self.holds_files(&area).await? {
+                        entry.shared_folders.push(folder);
+                    }
+                    area
+                }
             };
             let extra = if is_location { std::mem::replace(&mut entry.area, area) } else { area };
             if !entry.area.folder.contains(&extra.folder) {
@@ -149,10 +155,14 @@ impl Catalog {
         }
         let area = Area { folder: checked_length(folder)?, ..home };
         // Files there could be those of a dropped table, which the caller may never have been allowed to read.
-        if self.store_of([&area]).await?.list(&area.folder).try_next().await?.is_some() {
+        if self.holds_files(&area).await? {
             return Ok(None);
         }
         self.check_ownable(call, owner, name, area).await.map(Some)
+    }
+
+    pub(super) async fn holds_files(&self, area: &Area) -> Result<bool> {
+        Ok(self.store_of([area]).await?.list(&area.folder).try_next().await?.is_some())
     }
 
     async fn check_ownable(&self, call: &Call, owner: Id, name: &str, area: Area) -> Result<Area> {

@@ -6,8 +6,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 use super::Catalog;
+use super::purge::Purge;
 use crate::clock::{DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, now_ms};
 use crate::error::Result;
+use crate::jobs::Work;
 use crate::state::{Area, Garbage, Id};
 
 const STAGED_TABLE_LIFETIME_MS: i64 = 7 * DAY_MS;
@@ -33,6 +35,7 @@ impl Catalog {
         self.db.forget_expired_receipts(now).await?;
         self.db.forget_expired_plans(now).await?;
         self.db.forget_entries_staged_before(now - STAGED_TABLE_LIFETIME_MS).await?;
+        self.db.forget_abandoned_purges(Purge::KIND).await?;
         self.db.forget_jobs_finished_before(now - FINISHED_JOB_LIFETIME_MS).await?;
         while let Some((id, connection, garbage)) = self.db.take_garbage(now, now + HOUR_MS).await? {
             match self.delete_garbage(connection, garbage).await {

@@ -26,7 +26,12 @@ pub(super) struct Purged {
 
 pub(super) async fn run(catalog: Catalog, purge: Purge, progress: Progress) -> Result<Purged> {
     let mut files_deleted = 0;
-    for area in catalog.db.purging_areas(purge.entry).await?.unwrap_or_default() {
+    let (areas, shared) = catalog.db.purging_areas(purge.entry).await?.unwrap_or_default();
+    for area in areas {
+        if shared.iter().any(|folder| folder.overlaps(&area.folder)) {
+            tracing::warn!(folder = %area.folder, "not purged, since it held files before the table did");
+            continue;
+        }
         let count = || {
             files_deleted += 1;
             progress.report(files_deleted, None)

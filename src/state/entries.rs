@@ -86,6 +86,8 @@ pub struct Entry {
     pub area: Area,
     /// Where else its files may lie: earlier locations, custom paths, approved extra roots.
     pub extra_areas: Vec<Area>,
+    /// The folders that already held files when it got them. Those files may be another table's.
+    pub shared_folders: Vec<Location>,
     pub pointer: Option<Pointer>,
     pub shortcut: Option<Shortcut>,
     /// Grows with every change to the row.
@@ -110,6 +112,7 @@ impl Entry {
             kind,
             area,
             extra_areas: Vec::new(),
+            shared_folders: Vec::new(),
             pointer: None,
             shortcut: None,
             revision: 0,
@@ -134,7 +137,7 @@ macro_rules! select_entries {
     ($rest:literal) => {
         sql(concat!(
             "SELECT e.id, e.name, e.kind, e.areas, e.metadata_location, e.metadata_hash, e.shortcut, e.revision, \
-             n.path, n.lineage, c.revision AS conversion_revision, c.output, c.record \
+             e.shared_folders, n.path, n.lineage, c.revision AS conversion_revision, c.output, c.record \
              FROM entries e JOIN namespaces n ON n.id = e.namespace_id \
              LEFT JOIN conversions c ON c.entry_id = e.id ",
             $rest
@@ -162,6 +165,7 @@ fn entry(row: &Row) -> Result<Entry> {
     };
     Ok(Entry {
         extra_areas: areas.collect(),
+        shared_folders: row.json("shared_folders")?,
         pointer: pointer.map(|(location, hash)| Pointer { location, hash }),
         shortcut: row.json("shortcut")?,
         revision: row.get("revision")?,
@@ -262,17 +266,28 @@ impl Db {
         candidates.all(&self.readers, |row| row.location("folder")).await
     }
 
-    /// The folders of an entry that is being purged.
-    pub async fn purging_areas(&self, id: Id) -> Result<Option<Vec<Area>>> {
-        sql("SELECT areas FROM entries WHERE id = $1 AND state = 'purging'")
+    /// The areas of an entry that is being purged, and its shared folders.
+    pub async fn purging_areas(&self, id: Id) -> Result<Option<(Vec<Area>, Vec<Location>)>> {
+        sql("SELECT areas, shared_folders FROM entries WHERE id = $1 AND state = 'purging'")
             .id(id)
-            .optional(&self.readers, |row| row.json("areas"))
+            .optional(&self.readers, |row| Ok((row.json("areas")?, row.json("shared_folders")?)))
             .await
     }
 
     /// Removes an entry that isn't live, and so frees its folders.
     pub async fn forget_entry(&self, id: Id) -> Result<()> {
         sql("DELETE FROM entries WHERE id = $1 AND state <> 'live'").id(id).run(&self.writers).await.map(drop)
+    }
+
+    /// Frees the folders of dropped entries whose purge failed or was cancelled.
+    pub async fn forget_abandoned_purges(&self, job_kind: &str) -> Result<()> {
+        sql("DELETE FROM entries WHERE state = 'purging' AND namespace_id IS NULL AND NOT EXISTS \
+             (SELECT 1 FROM jobs WHERE finished_at IS NULL AND jobs.kind = $1 \
+             AND arguments LIKE '%' || entries.id || '%')")
+        .bind(job_kind)
+        .run(&self.writers)
+        .await
+        .map(drop)
     }
 
     pub async fn forget_entries_staged_before(&self, time_ms: i64) -> Result<()> {
@@ -289,8 +304,8 @@ impl Tx {
     pub async fn insert_entry(&mut self, new: NewEntry<'_>) -> Result<bool> {
         let entry = new.entry;
         let inserted = sql("INSERT INTO entries (id, namespace_id, name, kind, state, folder, areas, metadata_location, \
-                            metadata_hash, shortcut, revision, created_by, created_at) \
-                            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) ON CONFLICT DO NOTHING")
+                            metadata_hash, shortcut, revision, created_by, created_at, shared_folders) \
+                            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) ON CONFLICT DO NOTHING")
             .id(entry.id)
             .bind(entry.namespace_id())
             .bind(entry.identifier.name.as_str())
@@ -303,7 +318,8 @@ impl Tx {
             .optional_json(entry.shortcut.as_ref())
             .bind(entry.revision)
             .bind(new.created_by)
-            .bind(now_ms());
+            .bind(now_ms())
+            .json(&entry.shared_folders);
         Ok(inserted.run(self.connection()).await? == 1)
     }
 
@@ -311,7 +327,7 @@ impl Tx {
     pub async fn swap_entry(&mut self, entry: &Entry) -> Result<bool> {
         let swapped =
             sql("UPDATE entries SET namespace_id = $3, name = $4, state = 'live', folder = $5, areas = $6, \
-                           metadata_location = $7, metadata_hash = $8, revision = $2 \
+                           metadata_location = $7, metadata_hash = $8, shared_folders = $9, revision = $2 \
                            WHERE id = $1 AND revision = $2 - 1 AND state <> 'purging'")
             .id(entry.id)
             .bind(entry.revision)
@@ -320,7 +336,8 @@ impl Tx {
             .bind(entry.area.folder.as_str())
             .json(&entry.areas().collect::<Vec<_>>())
             .bind(entry.pointer.as_ref().map(|pointer| pointer.location.clone()))
-            .bind(entry.pointer.as_ref().map(|pointer| pointer.hash.clone()));
+            .bind(entry.pointer.as_ref().map(|pointer| pointer.hash.clone()))
+            .json(&entry.shared_folders);
         Ok(swapped.run(self.connection()).await? == 1)
     }
 

@@ -146,6 +146,66 @@ async fn purge_deletes_the_tables_own_folder_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn purge_leaves_a_folder_that_held_files_before_the_table_got_it() {
+    let server = Server::with_namespace().await;
+    let lake = server.connect_folder("lake").await;
+    let tables = format!("{V1}/namespaces/ns/tables");
+    let occupied = ["location", "data-path", "moved-to", "registered-data"];
+    occupied.iter().for_each(|name| copy_delta_table(&server.site.path(&format!("lake/{name}/theirs"))));
+    let theirs = || occupied.map(|name| files_in(&server.site.path(&format!("lake/{name}/theirs"))));
+    let before = theirs();
+    let data_in = |folder| json!({"properties": {"write.data.path": format!("{lake}/{folder}")}});
+
+    server.try_create_table("a", json!({"location": format!("{lake}/location")})).await.ok();
+    let b = server.try_create_table("b", data_in("data-path")).await.ok();
+    let c = server.try_create_table("c", json!({})).await.ok();
+    let relocate = json!([{"action": "set-location", "location": format!("{lake}/moved-to")}]);
+    server.post(&format!("{tables}/c"), updates(relocate)).await.ok();
+    let d = server.try_create_table("d", data_in("registered-data")).await.ok();
+    server.delete(&format!("{tables}/d")).await.ok();
+    server.post(REGISTER, json!({"name": "d", "metadata-location": d["metadata-location"]})).await.ok();
+
+    for name in ["a", "b", "c", "d"] {
+        server.delete(&format!("{tables}/{name}?purgeRequested=true")).await.ok();
+    }
+    // A claim waits for the purge that has the folder.
+    for name in occupied {
+        server.try_create_table(name, json!({"location": format!("{lake}/{name}")})).await.ok();
+    }
+    assert_eq!(theirs(), before);
+    assert!([b, c, d].iter().all(|table| !local(&table["metadata"]["location"]).exists()));
+}
+
+#[tokio::test]
+async fn a_purge_that_fails_gives_up_its_folder() {
+    let server = Site::new().await.start(&["--translation-grace-seconds", "1"]).await;
+    server.create_namespace(&["ns"]).await;
+    let lake = server.connect_folder("lake").await;
+    server.try_create_table("t", json!({"location": format!("{lake}/db/t")})).await.ok();
+    std::fs::rename(server.site.path("lake/db/t"), server.site.path("elsewhere")).unwrap();
+    std::os::unix::fs::symlink(server.site.path("elsewhere"), server.site.path("lake/db/t")).unwrap();
+    server.delete(&format!("{V1}/namespaces/ns/tables/t?purgeRequested=true")).await.ok();
+
+    server.try_create_table("around", json!({"location": format!("{lake}/db")})).await.ok();
+    assert_eq!(files_in(&server.site.path("elsewhere")).len(), 1);
+}
+
+#[tokio::test]
+async fn a_path_that_local_disk_cannot_have_is_the_callers_fault() {
+    let server = Server::with_namespace().await;
+    let lake = server.connect_folder("lake").await;
+    std::fs::write(server.site.path("lake/file"), "text").unwrap();
+    for (name, cause) in [("x".repeat(300), "too long"), ("file".to_owned(), "Not a directory")] {
+        let folder = format!("{lake}/{name}");
+        server.try_create_table("t", json!({"location": folder})).await.fails(400, cause);
+        let register = json!({"name": "t", "metadata-location": format!("{folder}/v1.metadata.json")});
+        server.post(REGISTER, register).await.fails(400, "does not exist");
+        let link = json!({"namespace": ["ns"], "name": "t", "location": folder});
+        server.post("/admin/v1/warehouses/default/shortcuts", link).await.fails(400, "no such folder");
+    }
+}
+
+#[tokio::test]
 async fn a_load_has_an_etag_for_each_form_and_compresses_to_the_same_bytes() {
     let server = Server::with_namespace().await;
     let table = server.create_table("t").await;
