@@ -213,6 +213,53 @@ CREATE UNIQUE INDEX jobs_by_subject ON jobs (subject) WHERE finished_at IS NULL;
 CREATE INDEX jobs_unfinished ON jobs (available_at) WHERE finished_at IS NULL;
 CREATE INDEX jobs_by_finish ON jobs (finished_at);
 
+-- Jobs that recur. `id` is that of whatever the schedule belongs to.
+CREATE TABLE schedules (
+    id TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    arguments TEXT NOT NULL,
+    subject TEXT,
+    created_by TEXT NOT NULL,
+    interval_ms BIGINT NOT NULL,
+    due_at BIGINT NOT NULL
+);
+CREATE INDEX schedules_by_time ON schedules (due_at);
+
+CREATE TABLE imports (
+    id TEXT PRIMARY KEY,
+    warehouse_id TEXT NOT NULL REFERENCES warehouses (id),
+    name sorted_text NOT NULL,
+    connection_id TEXT NOT NULL REFERENCES connections (id),
+    -- JSON: its limits and schedule.
+    settings TEXT NOT NULL,
+    -- NULL if its tables are folders.
+    sealed_catalog TEXT,
+    -- JSON.
+    last_run TEXT,
+    -- JSON: folders that a job writes to, and that no table refers to yet.
+    scratch TEXT NOT NULL,
+    revision BIGINT NOT NULL,
+    UNIQUE (warehouse_id, name)
+);
+
+CREATE TABLE import_reviews (
+    id TEXT PRIMARY KEY,
+    import_id TEXT NOT NULL REFERENCES imports (id) ON DELETE CASCADE,
+    -- JSON.
+    review TEXT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX import_reviews_by_import ON import_reviews (import_id, created_at);
+
+-- The copies and links that an import keeps current.
+CREATE TABLE import_tables (
+    entry_id TEXT PRIMARY KEY REFERENCES entries (id) ON DELETE CASCADE,
+    import_id TEXT NOT NULL REFERENCES imports (id) ON DELETE CASCADE,
+    -- JSON: its source, and the versions of both.
+    member TEXT NOT NULL
+);
+CREATE INDEX import_tables_by_import ON import_tables (import_id);
+
 -- What came of each request that carried an Idempotency-Key.
 CREATE TABLE receipts (
     caller TEXT NOT NULL,

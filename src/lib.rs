@@ -15,6 +15,7 @@ mod ingest;
 mod jobs;
 mod metrics;
 mod names;
+mod remote;
 mod rows;
 mod secret;
 mod state;

@@ -1,6 +1,6 @@
 //! A caller and their grants. Every decision about access is made here.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -18,6 +18,8 @@ pub struct Caller {
     pub(super) grants: HashMap<Id, Level>,
     /// Warehouses and namespaces on the way to something granted.
     pub(super) passages: HashSet<Id>,
+    /// Those that the grants come from.
+    pub(super) roles: BTreeSet<String>,
 }
 
 impl Caller {
@@ -32,6 +34,7 @@ impl Caller {
             let held = caller.grants.entry(*object).or_insert(grant.level);
             *held = grant.level.max(*held);
             caller.passages.extend(above);
+            caller.roles.insert(grant.role.clone());
         }
         caller
     }

@@ -1,5 +1,6 @@
 //! Who is calling, and what they may do.
 
+mod actor;
 mod cache;
 mod caller;
 mod clients;
@@ -12,6 +13,7 @@ mod throttle;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use actor::Actor;
 pub use caller::{Call, Caller};
 pub use clients::ClientChange;
 pub use oidc::OidcSettings;

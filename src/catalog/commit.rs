@@ -182,6 +182,9 @@ pub(super) fn refuse_unless_ours(entry: &Entry) -> Result<()> {
             "{name} is a Delta table that Sandur shows as Iceberg, read-only: its _delta_log decides its current \
              version. Write to {folder} with a Delta writer, and the next load will show the change"
         ))),
+        Kind::Remote => Err(Error::invalid(format!(
+            "{name} is read-only, since it follows a table of another catalog. Commit through that catalog"
+        ))),
         Kind::IcebergFolder => Err(Error::invalid(format!(
             "{name} is a read-only shortcut to {folder}, which another system writes. Commit through that system"
         ))),

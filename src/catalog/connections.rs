@@ -198,7 +198,7 @@ impl Catalog {
         let stored = self.connection(call, name).await?;
         let in_use = Error::new(
             ErrorKind::InUse,
-            format!("Connection {name} is used by a warehouse, table or shortcut"),
+            format!("Connection {name} is used by a warehouse, table, shortcut or import"),
         );
         let mut tx = self.db.begin().await?;
         tx.delete_connection(stored.id, in_use).await?;

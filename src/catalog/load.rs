@@ -42,6 +42,7 @@ impl Catalog {
             Kind::Managed | Kind::View => self.open_pointer(entry).await,
             Kind::Delta => self.open_as_iceberg(call, entry).await,
             Kind::IcebergFolder => self.open_folder(entry).await,
+            Kind::Remote => self.open_remote(entry).await,
         }
     }
 

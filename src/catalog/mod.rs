@@ -25,6 +25,7 @@ mod planning;
 mod properties;
 mod purge;
 mod reader;
+mod remote;
 mod setup;
 pub mod shortcuts;
 mod swap;
@@ -48,6 +49,7 @@ pub use planning::{PlanPage, ScanRequest};
 pub use warehouses::DEFAULT_WAREHOUSE;
 
 use crate::jobs::{Jobs, Runner};
+use crate::remote::Outbound;
 use crate::state::{Db, Entry};
 use crate::storage::Location;
 
@@ -64,6 +66,8 @@ pub struct Settings {
     pub plan_page_files: usize,
     /// How long a generated file outlives the last snapshot that needed it.
     pub translation_grace_ms: i64,
+    /// The addresses that remote catalogs may have.
+    pub outbound: Outbound,
 }
 
 /// Cheap to clone.
@@ -76,6 +80,7 @@ pub struct Shared {
     settings: Settings,
     connections: connections::Registry,
     documents: documents::Cache,
+    remotes: remote::Remotes,
     delta_views: convert::to_delta::Cache,
     /// Commits to one entry queue here, and each leaves the entry it made for the next.
     commit_queues: locks::Queues<Option<Entry>>,
@@ -92,6 +97,7 @@ impl Catalog {
             connections: connections::Registry::new(db.clone()),
             documents: documents::Cache::new(settings.cache_bytes),
             delta_views: convert::to_delta::Cache::new(settings.cache_bytes),
+            remotes: remote::Remotes::new(settings.outbound.clone()),
             commit_queues: locks::Queues::default(),
             conversion_queues: locks::Queues::default(),
             conversion_slots: Semaphore::new(CONCURRENT_CONVERSIONS),

@@ -25,6 +25,7 @@ use crate::error::{Error, Result, ensure};
 use crate::http::{self, Services};
 use crate::jobs::{Jobs, Runner};
 use crate::names::NamespaceName;
+use crate::remote::Outbound;
 use crate::secret::{Secret, SecretKey};
 use crate::state::{Database, Db};
 use crate::storage::Location;
@@ -59,6 +60,9 @@ pub(super) struct Flags {
     /// Lets anyone on this machine do anything. Refused unless the server listens on loopback only.
     #[arg(long, env = "SANDUR_NO_AUTH", value_parser = BoolishValueParser::new())]
     no_auth: bool,
+    /// Private addresses that remote catalogs may have. Repeat it, or part several with commas.
+    #[arg(long, env = "SANDUR_ALLOW_OUTBOUND", value_name = "CIDR", value_delimiter = ',')]
+    allow_outbound: Vec<String>,
     /// How long an access token is valid.
     #[arg(long, env = "SANDUR_TOKEN_LIFETIME_SECONDS", value_name = "N", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..))]
     token_lifetime_seconds: u32,
@@ -106,6 +110,8 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     let settings = catalog::Settings {
         private_files: data.private_files()?,
         listens_on_loopback,
+        outbound: Outbound::allowing(&flags.allow_outbound)
+            .map_err(|error| error.context("--allow-outbound"))?,
         cache_bytes: flags.cache_bytes,
         plan_page_files: flags.plan_page_files.get(),
         translation_grace_ms: i64::from(flags.translation_grace_seconds) * SECOND_MS,

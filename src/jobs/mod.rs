@@ -3,6 +3,7 @@
 //! A job whose replica died is run again from its start, so every handler must be safe to repeat.
 
 mod runner;
+mod schedule;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
 pub use runner::{Progress, Runner};
+pub use schedule::Schedule;
 
 use crate::access::Call;
 use crate::error::{Error, ErrorKind, Result};
@@ -32,6 +34,12 @@ pub trait Work: Serialize + DeserializeOwned + Send + Sync + 'static {
     }
 }
 
+fn new_job<'a, W: Work>(call: &'a Call, work: &W) -> Result<NewJob<'a>> {
+    let arguments = serde_json::to_value(work).map_err(Error::internal)?;
+    let subject = work.subject().map(|subject| format!("{} {subject}", W::KIND));
+    Ok(NewJob { kind: W::KIND, arguments, subject, created_by: &call.caller.id })
+}
+
 #[derive(Clone)]
 pub struct Jobs {
     db: Db,
@@ -46,9 +54,7 @@ impl Jobs {
 
     /// Queues a job as part of `tx`. Call [`Self::wake`] once that has committed.
     pub async fn add<W: Work>(tx: &mut Tx, call: &Call, work: &W) -> Result<Id> {
-        let arguments = serde_json::to_value(work).map_err(Error::internal)?;
-        let subject = work.subject().map(|subject| format!("{} {subject}", W::KIND));
-        tx.insert_job(NewJob { kind: W::KIND, arguments, subject, created_by: &call.caller.id }).await
+        tx.insert_job(new_job(call, work)?).await
     }
 
     /// Queues a job as a request's whole effect.

@@ -50,7 +50,7 @@ impl Progress {
         if self.is_cancelled() { Err(Error::invalid("The job was cancelled")) } else { Ok(()) }
     }
 
-    fn is_cancelled(&self) -> bool {
+    pub fn is_cancelled(&self) -> bool {
         self.0.cancelled.load(Ordering::Relaxed)
     }
 
@@ -96,7 +96,14 @@ impl Runner {
     pub async fn run(self, stop: CancellationToken) {
         let this = Arc::new(self);
         let mut running = JoinSet::new();
+        let mut schedules_due = Instant::now();
         while !stop.is_cancelled() {
+            if Instant::now() >= schedules_due {
+                schedules_due = Instant::now() + POLL_INTERVAL;
+                if let Err(error) = this.jobs.queue_due().await {
+                    tracing::warn!(%error, "cannot look for scheduled jobs");
+                }
+            }
             if running.len() < CONCURRENT_JOBS {
                 let now = now_ms();
                 match this.jobs.db.lease_job(now, now + LEASE_MS).await {

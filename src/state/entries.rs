@@ -21,10 +21,12 @@ pub enum Kind {
     Delta,
     /// An Iceberg table that another system writes, by the metadata files in its folder.
     IcebergFolder,
+    /// An Iceberg table, by the pointer of another catalog.
+    Remote,
 }
 
 impl Kind {
-    const ALL: [Self; 4] = [Self::Managed, Self::View, Self::Delta, Self::IcebergFolder];
+    const ALL: [Self; 5] = [Self::Managed, Self::View, Self::Delta, Self::IcebergFolder, Self::Remote];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -32,6 +34,7 @@ impl Kind {
             Self::View => "view",
             Self::Delta => "delta",
             Self::IcebergFolder => "iceberg-folder",
+            Self::Remote => "remote",
         }
     }
 }
@@ -74,6 +77,15 @@ pub struct Shortcut {
     /// The one metadata file that an Iceberg folder is shown at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned: Option<Location>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<RemoteTable>,
+}
+
+/// A table of the catalog that an import connects to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemoteTable {
+    pub import: Id,
+    pub table: Identifier,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

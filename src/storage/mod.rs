@@ -21,6 +21,7 @@ mod transport;
 
 pub use connection::Connection;
 pub use credential::Credential;
+pub use endpoint::Endpoint;
 pub use footer::parquet_footer;
 pub use location::{Location, Scheme};
 pub use s3::{SignRequest, SignedRequest};

@@ -83,6 +83,7 @@ impl Catalog {
     async fn open_source(&self, entry: &Entry) -> Result<Loaded> {
         match entry.kind {
             Kind::IcebergFolder => self.open_folder(entry.clone()).await,
+            Kind::Remote => self.open_remote(entry.clone()).await,
             _ => self.open_pointer(entry.clone()).await,
         }
     }

@@ -126,7 +126,12 @@ impl Catalog {
         let area = Area { folder, connection: link.area.connection };
         let entry = Entry {
             extra_areas: link.extra_roots.clone(),
-            shortcut: Some(Shortcut { options: link.options.clone(), discovered: true, pinned: None }),
+            shortcut: Some(Shortcut {
+                options: link.options.clone(),
+                discovered: true,
+                pinned: None,
+                remote: None,
+            }),
             ..Entry::new(Id::generate(), &namespace.lineage, identifier, kind, area)
         };
         let mut tx = self.db.begin().await?;

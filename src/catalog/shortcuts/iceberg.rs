@@ -28,7 +28,12 @@ impl LinkedIceberg {
         folder: &Location,
         options: &ShortcutOptions,
     ) -> Result<Self> {
-        let Current { file, mut table, doubts } = look.read().await?;
+        Self::of(look.read().await?, store, folder, options)
+    }
+
+    /// As [`Self::read`], for a version that was found in another way.
+    pub fn of(current: Current, store: Store, folder: &Location, options: &ShortcutOptions) -> Result<Self> {
+        let Current { file, mut table, doubts } = current;
         let mut notes: Vec<_> =
             doubts.into_iter().map(|doubt| Note::table(doubt.code, doubt.details)).collect();
         let paths = match displacement(&table, folder) {
@@ -93,13 +98,17 @@ impl Catalog {
             Ok(document) => Ok(Loaded { notes: document.notes.clone(), entry, document }),
             Err(error) => {
                 self.refuse_if_vanished(&entry).await?;
-                // A missing file must not pass for a missing table.
-                let kind = if error.is_transient() { error.kind() } else { ErrorKind::Refused };
-                let code = error.code().map(|code| format!(" ({code})")).unwrap_or_default();
-                Err(error.with_kind(kind).context(format_args!("Cannot read {}{code}", entry.identifier)))
+                Err(unreadable(&entry, error))
             }
         }
     }
+}
+
+/// A missing file must not pass for a missing table.
+pub(in crate::catalog) fn unreadable(entry: &Entry, error: Error) -> Error {
+    let kind = if error.is_transient() { error.kind() } else { ErrorKind::Refused };
+    let code = error.code().map(|code| format!(" ({code})")).unwrap_or_default();
+    error.with_kind(kind).context(format_args!("Cannot read {}{code}", entry.identifier))
 }
 
 /// An engine follows the paths in a table's manifests, and those of a moved table lead to where it was.

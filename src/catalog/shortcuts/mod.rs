@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 pub use detect::{Content, Detector};
 pub use iceberg::LinkedIceberg;
-pub(super) use iceberg::refuse_if_moved;
+pub(super) use iceberg::{refuse_if_moved, unreadable};
 pub use options::{Format, OnFailure, ShortcutOptions};
 
 use super::connections::Purpose;
@@ -198,7 +198,12 @@ async fn store_shortcut(tx: &mut Tx, call: &Call, warehouse: Id, shortcut: &Chec
     if let Some((identifier, kind)) = &shortcut.table {
         let entry = Entry {
             extra_areas: extra_roots,
-            shortcut: Some(Shortcut { options, discovered: false, pinned: shortcut.pinned.clone() }),
+            shortcut: Some(Shortcut {
+                options,
+                discovered: false,
+                pinned: shortcut.pinned.clone(),
+                remote: None,
+            }),
             ..Entry::new(Id::generate(), &namespace.lineage, identifier.clone(), *kind, area)
         };
         let inserted = tx

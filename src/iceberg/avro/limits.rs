@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::iceberg::metadata::MAX_METADATA_BYTES;
 
 const MIB: u64 = 1 << 20;
 const REWRITE: &str = "Rewrite the table's manifests";
@@ -26,6 +27,10 @@ pub struct ReadLimits {
     pub total_values: u64,
     /// The memory for what can't be streamed: a manifest list, or the entries of a snapshot's delete files.
     pub held_bytes: u64,
+    /// One JSON document, inflated.
+    pub json_bytes: u64,
+    /// Objects, arrays and keys in one JSON document.
+    pub json_items: u64,
 }
 
 impl Default for ReadLimits {
@@ -40,6 +45,8 @@ impl Default for ReadLimits {
             total_bytes: 8192 * MIB,
             total_values: 10_000_000_000,
             held_bytes: 2048 * MIB,
+            json_bytes: MAX_METADATA_BYTES,
+            json_items: u64::MAX,
         }
     }
 }
@@ -88,7 +95,7 @@ pub(super) fn within(what: &str, seen: u64, limit: u64) -> Result<()> {
 }
 
 #[inline]
-fn check(what: &str, seen: u64, limit: u64, remedy: &str) -> Result<()> {
+pub(in crate::iceberg) fn check(what: &str, seen: u64, limit: u64, remedy: &str) -> Result<()> {
     if seen <= limit {
         return Ok(());
     }

@@ -13,6 +13,7 @@ mod writer;
 mod tests;
 
 pub(super) use decoder::{Decoder, Scalar};
+pub(super) use limits::check as check_limit;
 pub use limits::{ReadBudget, ReadLimits};
 pub(super) use reader::ContainerReader;
 pub(super) use schema::{Field, Node};

@@ -10,7 +10,8 @@ mod outline;
 use futures::TryStreamExt;
 use indexmap::IndexMap;
 
-use super::metadata::{MAX_METADATA_BYTES, TableMetadata, json_of_file};
+use super::manifest::ReadBudget;
+use super::metadata::TableMetadata;
 use crate::cpu::compute;
 use crate::error::{Error, ErrorKind, Result};
 use crate::secret::sha256_hex;
@@ -31,6 +32,7 @@ pub struct Look {
     files: Vec<FileInfo>,
     hint: Option<FileInfo>,
     pinned: bool,
+    budget: ReadBudget,
 }
 
 pub struct Current {
@@ -63,7 +65,19 @@ impl Look {
             let message = format!("{cause}. Check that the table is still there");
             return Err(Error::refused("not-an-iceberg-table", message));
         }
-        Ok(Self { store: store.clone(), folder: folder.clone(), files, hint, pinned: pinned.is_some() })
+        Ok(Self {
+            store: store.clone(),
+            folder: folder.clone(),
+            files,
+            hint,
+            pinned: pinned.is_some(),
+            budget: ReadBudget::default(),
+        })
+    }
+
+    /// Holds every file that is read to `budget`.
+    pub fn within(self, budget: ReadBudget) -> Self {
+        Self { budget, ..self }
     }
 
     /// Changes when a metadata file or the hint is added, removed or rewritten.
@@ -86,7 +100,7 @@ impl Look {
             if again.fingerprint() == self.fingerprint() {
                 return Err(error);
             }
-            self = again;
+            self = again.within(self.budget);
         }
         self.read_as_listed().await
     }
@@ -96,7 +110,7 @@ impl Look {
             Some(file) if self.pinned => (file, Vec::new()),
             _ => self.choose(self.read_hint().await?.as_deref()).await?,
         };
-        let table = parse_file(&self.store, &file.location, TableMetadata::parse).await?;
+        let table = parse_file(self, &file.location, TableMetadata::parse).await?;
         Ok(Current { file: file.location.clone(), table, doubts })
     }
 
@@ -109,7 +123,7 @@ impl Look {
     pub async fn latest_properties(&self) -> Result<IndexMap<String, String>> {
         let order = |file: &&FileInfo| (file.modified_ms, number_of(file));
         let Some(latest) = self.files.iter().max_by_key(order) else { return Ok(IndexMap::new()) };
-        Ok(parse_file(&self.store, &latest.location, TableMetadata::parse).await?.properties)
+        Ok(parse_file(self, &latest.location, TableMetadata::parse).await?.properties)
     }
 }
 
@@ -122,13 +136,16 @@ fn number_of(file: &FileInfo) -> Option<names::Number> {
 }
 
 async fn parse_file<T: Send + 'static>(
-    store: &Store,
+    look: &Look,
     file: &Location,
     parse: fn(&[u8]) -> Result<T>,
 ) -> Result<T> {
-    let stored = store.get(file, MAX_METADATA_BYTES).await?;
-    compute(move || parse(&json_of_file(stored)?)).await.map_err(|error| match error.kind() {
-        ErrorKind::Invalid => Error::refused("invalid-metadata", format!("Cannot read {file}: {error}")),
+    let parsed = async {
+        let (_, json) = look.budget.fetch_json(&look.store, file).await?;
+        compute(move || parse(&json)).await.map_err(|error| error.context(format_args!("Cannot read {file}")))
+    };
+    parsed.await.map_err(|error: Error| match error.kind() {
+        ErrorKind::Invalid => Error::refused("invalid-metadata", error.message()),
         _ => error,
     })
 }

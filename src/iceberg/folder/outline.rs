@@ -85,7 +85,7 @@ impl<'a> Outlines<'a> {
 
 /// `None` if the file is damaged or gone, which matters only if it is the current one.
 async fn read_outline(look: &Look, file: &FileInfo) -> Result<Option<Outline>> {
-    match parse_file(&look.store, &file.location, json::parse).await {
+    match parse_file(look, &file.location, json::parse).await {
         Err(error) if error.is_transient() => Err(error),
         outline => Ok(outline.ok()),
     }

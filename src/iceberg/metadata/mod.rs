@@ -1,5 +1,6 @@
 //! Table metadata: the content of a `metadata.json`.
 
+mod bounded;
 mod file;
 mod stored;
 #[cfg(test)]

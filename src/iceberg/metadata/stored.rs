@@ -9,26 +9,33 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Of one metadata file, inflated.
 pub const MAX_METADATA_BYTES: u64 = 256 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The JSON in a metadata file, which may be gzip whatever its name says.
 pub fn json_of_file(stored: Bytes) -> Result<Bytes> {
+    within_limit(inflate(stored, MAX_METADATA_BYTES)?)
+}
+
+/// Stops once there are more than `limit` bytes.
+pub(super) fn inflate(stored: Bytes, limit: u64) -> Result<Bytes> {
     let mut json = stored;
     if json.starts_with(&[0x1f, 0x8b]) {
         let mut inflated = Vec::new();
         MultiGzDecoder::new(&json[..])
-            .take(MAX_METADATA_BYTES + 1)
+            .take(limit.saturating_add(1 + BYTE_ORDER_MARK.len() as u64))
             .read_to_end(&mut inflated)
             .map_err(|error| Error::invalid(format!("Damaged gzip: {error}")))?;
-        json = within_limit(inflated)?;
+        json = inflated.into();
     }
-    Ok(if json.starts_with("\u{feff}".as_bytes()) { json.slice(3..) } else { json })
+    Ok(if json.starts_with(BYTE_ORDER_MARK) { json.slice(BYTE_ORDER_MARK.len()..) } else { json })
 }
 
-pub fn within_limit(json: Vec<u8>) -> Result<Bytes> {
+pub fn within_limit(json: impl Into<Bytes>) -> Result<Bytes> {
+    let json = json.into();
     if json.len() as u64 > MAX_METADATA_BYTES {
         let message =
             format!("The metadata has more than {MAX_METADATA_BYTES} bytes. Expire snapshots to shrink it");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
-    Ok(json.into())
+    Ok(json)
 }
