@@ -11,6 +11,7 @@ mod delta;
 mod error;
 mod http;
 mod iceberg;
+mod import;
 mod ingest;
 mod jobs;
 mod metrics;

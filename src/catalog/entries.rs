@@ -199,16 +199,22 @@ impl Catalog {
             if !tx.hold_entry(&entry).await? {
                 continue;
             }
-            if purge {
-                self.discard_conversion(&mut tx, entry.id).await?;
-                tx.mark_purging(entry.id).await?;
-                Jobs::add(&mut tx, call, &Purge { entry: entry.id }).await?;
-            } else {
-                self.remove_entry(&mut tx, entry.id).await?;
-            }
+            self.drop_held(&mut tx, call, &entry, purge).await?;
             return tx.commit_with(call.receipt(), entry).await.inspect(|_| self.jobs.wake());
         }
         Err(too_contended())
+    }
+
+    /// Drops an entry that `tx` holds. Wake the jobs once that has committed.
+    pub(super) async fn drop_held(&self, tx: &mut Tx, call: &Call, entry: &Entry, purge: bool) -> Result<()> {
+        if purge {
+            self.discard_conversion(tx, entry.id).await?;
+            tx.mark_purging(entry.id).await?;
+            Jobs::add(tx, call, &Purge { entry: entry.id }).await?;
+        } else {
+            self.remove_entry(tx, entry.id).await?;
+        }
+        Ok(())
     }
 
     /// Lets go of a managed table, for another catalog to register. Returns it as it last was.

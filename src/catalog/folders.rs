@@ -16,7 +16,7 @@ use crate::storage::{Location, Scheme};
 pub(super) const TRANSLATIONS: &str = "_translations";
 
 /// Properties that send a table's new files somewhere else.
-const PATH_PROPERTIES: [&str; 4] =
+pub(super) const PATH_PROPERTIES: [&str; 4] =
     [METADATA_PATH, "write.data.path", "write.folder-storage.path", "write.object-storage.path"];
 const MAX_FOLDER_BYTES: usize = 1024;
 pub(super) const MAX_AREAS: usize = 32;

@@ -14,6 +14,7 @@ mod folders;
 mod functions;
 pub mod gateway;
 mod housekeeping;
+pub mod imported;
 mod load;
 mod locks;
 mod metadata;

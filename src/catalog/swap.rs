@@ -59,6 +59,13 @@ impl Swap {
         Self { before, after, version: Some(version) }
     }
 
+    /// Every transaction takes its rows in this order, so two can't wait for each other.
+    pub fn lock_order(&self) -> impl Ord + use<> {
+        let is_live = self.before.as_ref().is_some_and(|before| before.pointer.is_some());
+        let name = self.after.identifier.clone();
+        (!is_live, is_live.then_some(self.after.id), name.namespace, name.name)
+    }
+
     fn file(&self) -> Option<&(Location, Bytes)> {
         self.version.as_ref()?.file.as_ref()
     }
@@ -96,7 +103,7 @@ impl Catalog {
         swapped
     }
 
-    async fn write_file(&self, swap: &Swap) -> Result<()> {
+    pub(super) async fn write_file(&self, swap: &Swap) -> Result<()> {
         if let Some((location, content)) = swap.file() {
             self.store_of(swap.after.areas()).await?.put(location, content.clone()).await?;
         }
@@ -113,13 +120,8 @@ impl Catalog {
         swaps: &[Swap],
         outcome: &(impl serde::Serialize + Sync),
     ) -> Result<bool> {
-        // Every transaction takes its rows in this order, so two can't wait for each other.
         let mut in_order: Vec<_> = swaps.iter().collect();
-        in_order.sort_by_key(|swap| {
-            let is_live = swap.before.as_ref().is_some_and(|before| before.pointer.is_some());
-            let name = &swap.after.identifier;
-            (!is_live, is_live.then_some(swap.after.id), &name.namespace, &name.name)
-        });
+        in_order.sort_by_cached_key(|swap| swap.lock_order());
         let mut tx = self.db.begin().await?;
         for Swap { before, after, version } in in_order {
             let moved = match (before, version) {
@@ -155,7 +157,7 @@ impl Catalog {
         }
     }
 
-    async fn take_back_file(&self, swap: &Swap) {
+    pub(super) async fn take_back_file(&self, swap: &Swap) {
         if let (Some(_), Some(pointer)) = (swap.file(), &swap.after.pointer) {
             self.documents.forget(pointer).await;
             self.delete_metadata_file(&swap.after, &pointer.location).await;

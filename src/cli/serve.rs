@@ -23,6 +23,7 @@ use crate::catalog::{self, Catalog};
 use crate::clock::SECOND_MS;
 use crate::error::{Error, Result, ensure};
 use crate::http::{self, Services};
+use crate::import::{Imports, Limits};
 use crate::jobs::{Jobs, Runner};
 use crate::names::NamespaceName;
 use crate::remote::Outbound;
@@ -63,6 +64,9 @@ pub(super) struct Flags {
     /// Private addresses that remote catalogs may have. Repeat it, or part several with commas.
     #[arg(long, env = "SANDUR_ALLOW_OUTBOUND", value_name = "CIDR", value_delimiter = ',')]
     allow_outbound: Vec<String>,
+    /// Sets a limit on imports, such as data-files=5000000. Repeat it, or part several with commas.
+    #[arg(long, env = "SANDUR_IMPORT_LIMIT", value_name = "NAME=N", value_delimiter = ',')]
+    import_limit: Vec<String>,
     /// How long an access token is valid.
     #[arg(long, env = "SANDUR_TOKEN_LIFETIME_SECONDS", value_name = "N", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..))]
     token_lifetime_seconds: u32,
@@ -97,6 +101,8 @@ enum LogFormat {
 pub(super) async fn run(flags: Flags) -> Result<()> {
     start_log(&flags)?;
     let mounts = mounts(&flags.mount)?;
+    let import_limits =
+        Limits::of_server(&flags.import_limit).map_err(|error| error.context("--import-limit"))?;
     let (listener, address) = listen(&flags.listen, "--listen", flags.no_auth).await?;
     let listens_on_loopback = address.ip().is_loopback();
     let gateway = match &flags.gateway_listen {
@@ -141,12 +147,15 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     let stop = stop_on_signal()?;
     let mut runner = Runner::new(jobs.clone());
     catalog.handle_jobs(&mut runner);
+    let imports = Imports::new(catalog.clone(), db.clone(), jobs.clone(), import_limits);
+    imports.handle_jobs(&mut runner);
     let runner = tokio::spawn(runner.run(stop.clone()));
     tokio::spawn(catalog.clone().keep_house(stop.clone()));
     tokio::spawn(catalog.clone().follow_mirrors(stop.clone()));
     let services = Arc::new(Services {
         catalog,
         access,
+        imports,
         jobs,
         db: db.clone(),
         max_body_bytes: flags.max_body_bytes,

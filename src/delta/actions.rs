@@ -66,6 +66,10 @@ impl Metadata {
         self.configuration.get(key)?.as_deref()
     }
 
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.configuration.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)))
+    }
+
     /// The highest column mapping id that the table has ever given.
     pub fn max_column_id(&self) -> Option<i32> {
         self.property("delta.columnMapping.maxColumnId")?.parse().ok()

@@ -26,6 +26,7 @@ pub use routes::route_names;
 use crate::access::{Access, Call};
 use crate::catalog::Catalog;
 use crate::error::Result;
+use crate::import::Imports;
 use crate::jobs::Jobs;
 use crate::state::Db;
 
@@ -36,6 +37,7 @@ const COMPRESS_ABOVE_BYTES: u16 = 1024;
 pub struct Services {
     pub catalog: Catalog,
     pub access: Access,
+    pub imports: Imports,
     pub jobs: Jobs,
     pub db: Db,
     pub max_body_bytes: usize,

@@ -18,6 +18,7 @@ pub mod position_deletes;
 pub mod produce;
 mod properties;
 pub mod puffin;
+pub mod replace;
 pub mod requirement;
 pub mod scan;
 pub mod schema;

@@ -9,6 +9,7 @@ use super::{Area, Db, Id, Tx};
 use crate::clock::now_ms;
 use crate::error::{Error, ErrorKind, Result};
 
+#[derive(Clone)]
 pub struct StoredImport {
     pub id: Id,
     pub warehouse: Id,

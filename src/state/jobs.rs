@@ -79,10 +79,15 @@ fn job(row: &Row) -> Result<Job> {
 impl Tx {
     /// The id of the new job, or of the unfinished one with the same subject.
     pub async fn insert_job(&mut self, new: NewJob<'_>) -> Result<Id> {
+        self.insert_job_as(Id::generate(), new).await
+    }
+
+    /// As [`Self::insert_job`]; a job that is made gets `id`.
+    pub async fn insert_job_as(&mut self, id: Id, new: NewJob<'_>) -> Result<Id> {
         sql("INSERT INTO jobs (id, kind, arguments, subject, created_by, status, available_at, created_at) \
              VALUES ($1, $2, $3, $4, $5, 'queued', $6, $6) \
              ON CONFLICT (subject) WHERE finished_at IS NULL DO UPDATE SET subject = $4 RETURNING id")
-        .id(Id::generate())
+        .id(id)
         .bind(new.kind)
         .json(&new.arguments)
         .bind(new.subject)

@@ -80,7 +80,7 @@ pub struct Footers {
     pub total: u64,
 }
 
-pub(super) fn code_of(error: &Error) -> &str {
+pub fn code_of(error: &Error) -> &str {
     error.code().unwrap_or(if error.is_transient() { "system-failure" } else { "invalid-table" })
 }
 

@@ -16,7 +16,7 @@ pub(super) mod to_delta;
 pub use crate::translate::to_delta::mirror_form;
 pub use check::{Checker, Verdict};
 pub use delta_view::DeltaView;
-pub use log::{ConversionError, ConversionLog, Status};
+pub use log::{ConversionError, ConversionLog, Status, code_of};
 pub use to_delta::DeltaFile;
 
 pub(super) use to_delta::VECTOR_FOLDER;

@@ -81,7 +81,7 @@ impl ShortcutOptions {
         Self::deserialize(stored).map_err(Error::internal)
     }
 
-    pub(super) fn to_stored(&self) -> Result<serde_json::Value> {
+    pub(in crate::catalog) fn to_stored(&self) -> Result<serde_json::Value> {
         serde_json::to_value(self).map_err(Error::internal)
     }
 

@@ -9,6 +9,7 @@ mod conversions;
 mod files;
 mod functions;
 mod grants;
+pub(super) mod imports;
 mod jobs;
 mod keys;
 mod mirrors;
