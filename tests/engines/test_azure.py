@@ -99,6 +99,12 @@ def test_a_delta_table_shows_each_commit(lake, azurite, tmp_path):
         assert_same_rows(catalog.load_table("lake.events").scan().to_arrow(), pa.concat_tables([ROWS] * commits))
         append()
 
+    config = catalog.load_table("lake.events").config
+    assert "an Azure SAS covers one" in config["sandur.no-credentials-reason"]
+    assert not any(key.startswith("adls.sas-token") for key in config)
+    renewal = lake.server.request("GET", "/v1/azure/namespaces/lake/tables/events/credentials")
+    assert "an Azure SAS covers one" in error_message(renewal)
+
 
 def test_a_wrong_key_is_refused_and_an_edit_keeps_the_right_one(lake, azurite):
     wrong = lake.server.request("POST", "/admin/v1/connections", lake.connection(**{"account-key": "d3Jvbmc="}))

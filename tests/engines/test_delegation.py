@@ -48,8 +48,6 @@ def keyless_pyiceberg(server, way, credential=None):
 
 def keyless_duckdb(server):
     duck = DuckDb()
-    # Without this, a file that no vended credential covers would be sought at AWS.
-    duck.execute(f"SET s3_endpoint = '{server.minio.address}'; SET s3_url_style = 'path'; SET s3_use_ssl = false")
     duck.execute(f"ATTACH 'default' AS sandur (TYPE iceberg, ENDPOINT '{server.url}', TOKEN '{server.token}')")
     return closing(duck)
 

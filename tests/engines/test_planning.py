@@ -12,6 +12,7 @@ from pyiceberg.types import LongType
 
 from harness.clients import pyiceberg_catalog
 from harness.rows import assert_same_rows
+from harness.sandur import error_message
 
 ON_SERVER = {"scan-planning-mode": "server"}
 NAME = "ns.t"
@@ -142,3 +143,18 @@ def test_a_delta_tables_deletion_vectors_reach_a_client_that_plans_on_the_server
     _, remote = both_planners(server)
     assert any(deletes for _, deletes in files(remote.scan()))
     assert_same_rows(remote.scan().to_arrow(), corpus.expected_rows(source))
+
+
+def test_a_manifest_that_names_another_tables_data_file_is_refused(local_sandur):
+    catalog = pyiceberg_catalog(local_sandur)
+    catalog.create_namespace("ns")
+    rows = pa.table({"id": [1]})
+    victim, table = (catalog.create_table(name, rows.schema) for name in ("ns.victim", NAME))
+    victim.append(rows)
+    (task,) = victim.scan().plan_files()
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(task.file)
+
+    answer = local_sandur.request("POST", "/v1/default/namespaces/ns/tables/t/plan", {})
+    assert answer.status_code == 400
+    assert "outside" in error_message(answer)

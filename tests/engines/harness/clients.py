@@ -40,6 +40,9 @@ class DuckDb:
             file = files(f"duckdb_extension_{name}") / f"extensions/v{duckdb.__version__}/{name}.duckdb_extension"
             self.execute(f"LOAD {sql_string(str(file))}")
         self.execute("SET TimeZone = 'UTC'")
+        # A file that no secret covers would otherwise be sought at AWS. Nothing listens on port 1.
+        self.execute(f"SET GLOBAL s3_endpoint = '{minio.address if minio else '127.0.0.1:1'}'")
+        self.execute("SET GLOBAL s3_url_style = 'path'; SET GLOBAL s3_use_ssl = false")
         if minio:
             self.execute(
                 f"""CREATE SECRET (TYPE s3, KEY_ID '{minio.access_key}', SECRET '{minio.secret_key}',
