@@ -176,6 +176,10 @@ impl Catalog {
     ) -> Result<ConnectionSettings> {
         check_plain_name("connection", &settings.name)?;
         self.refuse_private_files(&settings.url)?;
+        self.refuse_second_spelling(id, &settings.url).await?;
+        if let Some(translations) = &settings.translation_location {
+            self.refuse_inside_extra_root(translations).await?;
+        }
         let connection = Connection::open(settings)?;
         let settings = &connection.settings;
         if let Some(translations) = &settings.translation_location
@@ -213,8 +217,24 @@ impl Catalog {
         }
     }
 
+    /// Folders are compared as text, so under a second spelling a table's files would belong to no table.
+    async fn refuse_second_spelling(&self, id: Id, url: &Location) -> Result<()> {
+        let Some(real) = resolved(url) else { return Ok(()) };
+        for other in self.db.connections().await?.iter().filter(|other| other.id != id) {
+            let (name, theirs) = (&other.settings.name, &other.settings.url);
+            let Some(their_real) = resolved(theirs).filter(|theirs| theirs.overlaps(&real)) else { continue };
+            ensure!(
+                url.relative_to(theirs) == real.relative_to(&their_real)
+                    && theirs.relative_to(url) == their_real.relative_to(&real),
+                "By way of a symbolic link, {url} shares files with connection {name} at {theirs}. \
+                 Spell the folder as that connection does"
+            );
+        }
+        Ok(())
+    }
+
     fn refuse_private_files(&self, url: &Location) -> Result<()> {
-        let resolved = url.local_path().and_then(|path| Location::from_local_path(path).ok());
+        let resolved = resolved(url);
         let exposed =
             self.settings.private_files.iter().find(|file| resolved.as_ref().unwrap_or(url).overlaps(file));
         match exposed {
@@ -224,4 +244,9 @@ impl Catalog {
             None => Ok(()),
         }
     }
+}
+
+/// Where a folder on local disk really is.
+fn resolved(url: &Location) -> Option<Location> {
+    Location::from_local_path(url.local_path()?).ok()
 }

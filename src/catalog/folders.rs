@@ -169,10 +169,14 @@ impl Catalog {
         let folder = &area.folder.clone();
         ensure!(folder.parent().is_some(), "A table can't own all of {folder}; choose a folder in it");
         self.refuse_around_warehouse(folder).await?;
-        ensure!(
-            self.db.linked_folders_overlapping(folder).await?.is_empty() && !self.is_followed(folder).await?,
-            "{folder} overlaps the folder of a shortcut or mount, which belongs to another system"
-        );
+        if !self.db.linked_folders_overlapping(folder).await?.is_empty()
+            || self.is_followed(folder).await?
+            || self.extra_roots().await?.iter().any(|root| root.folder.overlaps(folder))
+        {
+            return Err(taken(format!(
+                "{folder} overlaps the folder of a shortcut or mount, which belongs to another system"
+            )));
+        }
         if folder.scheme() == Scheme::File {
             // Finds a symbolic link on the way before anyone is told to write there.
             self.store_of([&area]).await?.head(&folder.join("metadata")?).await?;
@@ -186,9 +190,7 @@ impl Catalog {
                     State::Staged if retried_create => self.db.forget_entry(claim.owner).await?,
                     State::Purging => purging = true,
                     _ => {
-                        return Err(Error::invalid(format!(
-                            "{folder} overlaps the folder of another table or view"
-                        )));
+                        return Err(taken(format!("{folder} overlaps the folder of another table or view")));
                     }
                 }
             }
@@ -206,20 +208,39 @@ impl Catalog {
     pub(super) async fn check_linkable(&self, folder: &Location) -> Result<()> {
         checked_length(folder.clone())?;
         self.refuse_around_warehouse(folder).await?;
-        ensure!(
-            self.db.claims_overlapping(folder).await?.is_empty(),
+        if self.db.claims_overlapping(folder).await?.is_empty() {
+            return Ok(());
+        }
+        Err(taken(format!(
             "{folder} overlaps a folder that a table of this catalog owns, so it can't be linked"
-        );
-        Ok(())
+        )))
     }
 
     pub(super) async fn refuse_inside_owned(&self, location: &Location) -> Result<()> {
         let claims = self.db.claims_overlapping(location).await?;
+        if claims.iter().any(|claim| claim.folder.contains(location)) {
+            return Err(taken(format!("{location} lies in a folder that another table or view owns")));
+        }
+        Ok(())
+    }
+
+    /// For a place where tables or generated files will appear.
+    pub(super) async fn refuse_inside_extra_root(&self, folder: &Location) -> Result<()> {
         ensure!(
-            !claims.iter().any(|claim| claim.folder.contains(location)),
-            "{location} lies in a folder that another table or view owns"
+            !self.extra_roots().await?.iter().any(|root| root.folder.contains(folder)),
+            "{folder} lies in one of a shortcut's `extra-roots`, which that shortcut's readers can read"
         );
         Ok(())
+    }
+
+    /// Also those of followed folders, whose tables the database may not have yet.
+    async fn extra_roots(&self) -> Result<Vec<Area>> {
+        let mut roots = self.db.extra_roots().await?;
+        for warehouse in self.db.warehouses().await? {
+            let followers = self.db.linked_namespaces(warehouse.id).await?;
+            roots.extend(followers.into_iter().filter_map(|it| it.link).flat_map(|link| link.extra_roots));
+        }
+        Ok(roots)
     }
 
     /// Tables and generated files will appear in these places, so no one table may cover them.
@@ -265,6 +286,11 @@ impl Catalog {
         }
         Ok(false)
     }
+}
+
+/// Reaching for another table's folder is audited as a denial.
+fn taken(message: String) -> Error {
+    Error::invalid(message).into_denial()
 }
 
 fn checked_length(folder: Location) -> Result<Location> {

@@ -58,6 +58,7 @@ impl Catalog {
     pub(super) async fn save_warehouse(&self, call: &Call, warehouse: Warehouse) -> Result<Warehouse> {
         let folder = &warehouse.area.folder;
         self.refuse_inside_owned(folder).await?;
+        self.refuse_inside_extra_root(folder).await?;
         let linked = self.db.linked_folders_overlapping(folder).await?;
         ensure!(
             !linked.iter().any(|linked| linked.contains(folder)),

@@ -18,6 +18,7 @@ use serde_json::{Map, Value, json};
 
 use crate::access::Caller;
 use crate::error::{Error, ErrorKind};
+use crate::storage::Location;
 
 /// Fields of a body that name an object, or say who may use it.
 const BODY_FIELDS: [&str; 12] = [
@@ -34,6 +35,8 @@ const BODY_FIELDS: [&str; 12] = [
     "roles",
     "admin",
 ];
+/// Copied only if they hold a valid location, which has no password, and then without any `?` part.
+const LOCATION_FIELDS: [&str; 3] = ["location", "metadata-location", "url"];
 const QUERY_FIELDS: [&str; 3] = ["purgeRequested", "mode", "prefix"];
 /// Routes under a table that change nothing in the catalog, and that engines call for every query.
 const PARTS_OF_A_READ: [&str; 5] = ["plan", "plan/{plan-id}", "tasks", "metrics", "sign"];
@@ -128,6 +131,10 @@ fn named_in(body: &IndexMap<String, &RawValue>) -> Map<String, Value> {
             Some(("tables".to_owned(), changes.into_iter().map(|change| change.identifier).collect()))
         }
         key if BODY_FIELDS.contains(&key) => Some((key.to_owned(), serde_json::from_str(raw.get()).ok()?)),
+        key if LOCATION_FIELDS.contains(&key) => {
+            let location: Location = serde_json::from_str(raw.get()).ok()?;
+            Some((key.to_owned(), json!(location.as_str().split('?').next())))
+        }
         _ => None,
     });
     named.collect()

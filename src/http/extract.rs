@@ -51,9 +51,21 @@ pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
             Some(traced) if error.is_data() && traced.path().iter().len() > 0 => traced.to_string(),
             _ => error.to_string(),
         };
+        drop_quoted_value(&mut cause);
         cause.truncate(cause.floor_char_boundary(2000));
         Error::invalid(format!("Malformed JSON in the request's body: {cause}"))
     })
+}
+
+/// Serde quotes a value of the wrong type, which may be a secret: a connection string where an object belongs,
+/// or a whole body that was encoded twice.
+fn drop_quoted_value(cause: &mut String) {
+    let Some(start) = cause.find("invalid type: ") else { return };
+    let Some(end) = cause.rfind(", expected ").filter(|&end| end > start) else { return };
+    if let Some(value) = cause[start..end].find(['"', '`']) {
+        let kept = cause[..start + value].trim_end().len();
+        cause.replace_range(kept..end, "");
+    }
 }
 
 /// For `deserialize_with`: some clients spell an absent member as `null`.

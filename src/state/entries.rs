@@ -278,6 +278,15 @@ impl Db {
         candidates.all(&self.readers, |row| row.location("folder")).await
     }
 
+    /// The extra roots of all linked tables.
+    pub async fn extra_roots(&self) -> Result<Vec<Area>> {
+        // The pattern only spares us the many lists that hold one area.
+        let lists = sql("SELECT areas FROM entries WHERE shortcut IS NOT NULL AND areas LIKE '%},{%'")
+            .all(&self.readers, |row| row.json::<Vec<Area>>("areas"))
+            .await?;
+        Ok(lists.into_iter().flat_map(|areas| areas.into_iter().skip(1)).collect())
+    }
+
     /// The areas of an entry that is being purged, and its shared folders.
     pub async fn purging_areas(&self, id: Id) -> Result<Option<(Vec<Area>, Vec<Location>)>> {
         sql("SELECT areas, shared_folders FROM entries WHERE id = $1 AND state = 'purging'")

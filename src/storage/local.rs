@@ -35,16 +35,7 @@ impl LocalFolder {
     }
 
     fn refuse_links(&self, path: &Path) -> Result<()> {
-        let full = std::path::Path::new("/").join(path.as_ref());
-        let mut below =
-            full.ancestors().take_while(|step| step.starts_with(&self.folder) && *step != self.folder);
-        match below.find(|step| step.is_symlink()) {
-            None => Ok(()),
-            Some(link) => {
-                let message = format!("{} is a symbolic link, which is never followed", link.display());
-                Err(carried(Error::refused("symbolic-link", message)))
-            }
-        }
+        refuse_links_below(&self.folder, &std::path::Path::new("/").join(path.as_ref())).map_err(carried)
     }
 
     /// The folders and files directly in `folder`. `object_store`'s own listing follows links: it would
@@ -105,6 +96,18 @@ impl LocalFolder {
             }
         };
         stream::try_unfold(vec![prefix.cloned().unwrap_or_default()], step).try_flatten().boxed()
+    }
+}
+
+/// Refuses a `path` that has a symbolic link anywhere below `folder`.
+pub fn refuse_links_below(folder: &std::path::Path, path: &std::path::Path) -> crate::error::Result<()> {
+    let mut below = path.ancestors().take_while(|step| step.starts_with(folder) && *step != folder);
+    match below.find(|step| step.is_symlink()) {
+        None => Ok(()),
+        Some(link) => {
+            let message = format!("{} is a symbolic link, which is never followed", link.display());
+            Err(Error::refused("symbolic-link", message))
+        }
     }
 }
 

@@ -44,6 +44,11 @@ impl Location {
         let located = |error: Error| error.context(format_args!("Invalid location {}", shown(text)));
         let (root, path) = split_root(text).map_err(located)?;
         let root = Self { root_len: root.len(), text: root };
+        if root.scheme() == Scheme::Azure
+            && path.split_once('?').is_some_and(|(_, query)| query.contains("sig="))
+        {
+            return Err(located(Error::invalid("a SAS belongs in the connection's `azure.sas-token`")));
+        }
         root.append(path.trim_end_matches('/')).map_err(located)
     }
 
@@ -220,7 +225,9 @@ fn plain_name(name: &str) -> Result<&str> {
 
 /// Untrusted text, cut and escaped for an error message, without a password or token that a URL may hold.
 fn shown(text: &str) -> String {
-    let text = text.split_inclusive('?').next().unwrap_or(text);
+    // An Azure connection string starts with `Key=` and goes on with `;`.
+    let is_connection_string = text.contains(';') && text.matches(['=', '/', ':']).next() == Some("=");
+    let text = text.split_inclusive(if is_connection_string { '=' } else { '?' }).next().unwrap_or(text);
     let secret = text.split_once("://").and_then(|(_, rest)| rest.split_once('@')).map(|(user, _)| user);
     let text = match secret {
         Some(user) if user.contains(':') => text.replacen(user, "***", 1),

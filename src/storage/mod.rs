@@ -23,6 +23,7 @@ pub use connection::Connection;
 pub use credential::Credential;
 pub use endpoint::Endpoint;
 pub use footer::parquet_footer;
+pub use local::refuse_links_below;
 pub use location::{Location, Scheme};
 pub use s3::{SignRequest, SignedRequest};
 pub use scope::Scope;

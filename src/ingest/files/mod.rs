@@ -21,13 +21,15 @@ pub use listing::Item;
 use crate::access::{Call, Level};
 use crate::catalog::{Catalog, FileGuard};
 use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::storage::{Connection, FileInfo, Location, Store, failed};
+use crate::storage::{Connection, FileInfo, Location, Store, failed, refuse_links_below};
 
 /// Object stores have no empty directories, so this empty file stands in one. Listings leave it out.
 const DIRECTORY_MARKER: &str = ".sandur-directory";
 const DEFAULT_TIMEOUT_SECONDS: u64 = 600;
 const MAX_TIMEOUT_SECONDS: u64 = 24 * 3600;
 const CONCURRENT_DELETES: usize = 16;
+/// File systems take 255, and an upload in progress has a suffix.
+const MAX_LOCAL_NAME_BYTES: usize = 250;
 
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
@@ -83,7 +85,16 @@ impl Target {
         let (connection, guard) = catalog.open_for_files(call, connection, level).await?;
         let settings = &connection.settings;
         ensure!(level == Level::Read || !settings.read_only, "Connection {} is read-only", settings.name);
-        Ok(Self { location: locate(&settings.url, path)?, connection, guard, deadline })
+        let location = locate(&settings.url, path)?;
+        if let (Some(folder), Some(on_disk)) = (settings.url.local_path(), location.local_path()) {
+            ensure!(
+                path.split('/').all(|name| name.len() <= MAX_LOCAL_NAME_BYTES),
+                "On local disk a name can't be longer than {MAX_LOCAL_NAME_BYTES} bytes"
+            );
+            // Before anything asks the disk what is there, which would tell about files behind a link.
+            refuse_links_below(folder, on_disk)?;
+        }
+        Ok(Self { location, connection, guard, deadline })
     }
 
     fn store(&self) -> &Store {
@@ -105,7 +116,17 @@ impl Target {
     }
 
     async fn file(&self) -> Result<Option<FileInfo>> {
-        if self.file_above().is_some() { Ok(None) } else { self.store().head(&self.location).await }
+        if self.file_above().is_some() || self.has_staging_name() {
+            return Ok(None);
+        }
+        self.store().head(&self.location).await
+    }
+
+    /// On local disk, `object_store` keeps file names such as `a#1` for uploads in progress.
+    fn has_staging_name(&self) -> bool {
+        let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        self.location.local_path().is_some()
+            && self.location.name().split_once('#').is_some_and(|(_, suffix)| is_number(suffix))
     }
 
     /// On local disk, a file where the target needs a directory.

@@ -22,6 +22,7 @@ impl Target {
         deadline.bound(self.guard.require_change_in(&self.location)).await?;
         self.refuse_file_above()?;
         ensure!(self.location.name() != DIRECTORY_MARKER, "The name {DIRECTORY_MARKER} is reserved");
+        ensure!(!self.has_staging_name(), "On local disk a file's name can't end in `#` and a number");
         if self.is_local_directory() {
             return Err(Error::new(ErrorKind::AlreadyExists, format!("{name} is a directory")));
         }

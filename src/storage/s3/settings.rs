@@ -83,6 +83,10 @@ impl S3Settings {
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         ensure!(self.region.iter().all(is_region), "A region is named with letters, digits, `-` and `_`");
+        ensure!(
+            self.secret_access_key.iter().all(|secret| !secret.expose().contains(char::is_control)),
+            "`secret-access-key` holds a line break or another control character"
+        );
         check_header_text("access-key-id", self.access_key_id.as_deref())?;
         check_header_text("session-token", self.session_token.as_ref().map(Secret::expose))?;
         check_header_text("role-arn", self.role_arn.as_deref())?;

@@ -66,3 +66,45 @@ async fn no_text_in_a_request_can_start_a_line_of_the_log() {
         "{log}"
     );
 }
+
+#[tokio::test]
+async fn reaching_for_another_tables_folder_is_a_denial_that_names_the_folder() {
+    let server = Server::with_namespace().await;
+    let folder = server.connect_folder("lake").await + "/t";
+    server.try_create_table("t", json!({"location": folder})).await.ok();
+    let before = audited(&server).len();
+    server.try_create_table("u", json!({"location": folder})).await.fails(400, "overlaps");
+    let shortcut = json!({"namespace": ["ns"], "location": folder});
+    server.post(&format!("{W}/shortcuts"), shortcut.clone()).await.fails(400, "owns");
+    let expected = [
+        format!("denied admin POST {V1}/namespaces/ns/tables {}", json!({"location": folder, "name": "u"})),
+        format!("denied admin POST {W}/shortcuts {shortcut}"),
+    ];
+    assert_eq!(audited(&server)[before..], expected);
+}
+
+#[tokio::test]
+async fn a_secret_in_the_wrong_place_reaches_neither_the_answer_nor_the_log() {
+    let server = Server::start().await;
+    let user = new_client(&server, "user").await;
+    let (secret, string) = ("7654321987", "AccountName=a;AccountKey=7654321987");
+    let s3 = |secret: Value| {
+        let keys =
+            json!({"endpoint": "http://127.0.0.1:1", "access-key-id": "a", "secret-access-key": secret});
+        json!({"name": "c", "url": "s3://bucket", "s3": keys})
+    };
+    for (body, cause) in [
+        (json!({"azure": string}), "azure: invalid type: string, expected"),
+        (json!({"url": string}), "expected an absolute path or a URL"),
+        (json!({"translation-location": "abfss://c@a.test/t?sv=1&sig=7654321987"}), "`azure.sas-token`"),
+        (json!(s3(json!(secret)).to_string()), "invalid type: string, expected"),
+        (s3(json!(7_654_321_987_u64)), "s3.secret-access-key: invalid type: integer, expected a string"),
+        (s3(json!("7654321987\n")), "line break"),
+    ] {
+        let answer = server.post("/admin/v1/connections", body).await;
+        assert!(!answer.fails(400, cause).contains(secret));
+    }
+    let presigned = json!({"name": "c", "url": "s3://bucket/t?X-Amz-Signature=7654321987"});
+    user.post("/admin/v1/connections", presigned).await.fails(403, "administrator");
+    assert!(!server.log().contains(secret));
+}

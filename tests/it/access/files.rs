@@ -57,3 +57,27 @@ async fn a_tables_files_are_hidden_without_a_grant_on_it_even_before_it_was_ever
     user.delete(&commit).await.fails(403, "`write` grant");
     user.delete(&format!("{FILES}/tables?recursive")).await.fails(403, "`write` grant");
 }
+
+#[tokio::test]
+async fn no_answer_tells_what_lies_behind_a_symbolic_link() {
+    let server = Server::start().await;
+    server.connect_folder("lake").await;
+    std::os::unix::fs::symlink(server.site.path("data"), server.site.path("lake/link")).unwrap();
+    for path in ["link/warehouse", "link/warehouse/x", "link/absent/x"] {
+        server.get(&format!("{FILES}/{path}")).await.fails(400, "symbolic link");
+        server.send(Method::PUT, &format!("{FILES}/{path}"), "x").await.fails(400, "symbolic link");
+    }
+}
+
+#[tokio::test]
+async fn a_name_that_local_disk_cannot_hold_is_the_callers_fault() {
+    let server = Server::start().await;
+    server.connect_folder("lake").await;
+    let put = async |name: &str| server.send(Method::PUT, &format!("{FILES}/{name}"), "x").await;
+    put(&"n".repeat(250)).await.ok();
+    put(&"n".repeat(251)).await.fails(400, "250 bytes");
+    put("run%231").await.fails(400, "`#` and a number");
+    server.get(&format!("{FILES}/run%231")).await.fails(404, "does not exist");
+    put("run%231/a%231.csv").await.ok();
+    server.delete(&format!("{FILES}/run%231?recursive")).await.ok();
+}

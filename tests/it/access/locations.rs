@@ -306,3 +306,43 @@ async fn an_empty_folder_in_the_namespaces_own_location_needs_no_grant_on_the_co
         create("u", &folder).await.fails(403, "`write` grant");
     }
 }
+
+#[tokio::test]
+async fn a_symbolic_link_gives_no_connection_a_second_spelling_of_anothers_folder() {
+    let server = Server::start().await;
+    let site = &server.site;
+    fs::create_dir_all(site.path("real/lake/sub")).unwrap();
+    std::os::unix::fs::symlink(site.path("real"), site.path("alias")).unwrap();
+    let connect = async |name: &str, folder: &str| {
+        server.post("/admin/v1/connections", json!({"name": name, "url": site.url(folder)})).await
+    };
+    connect("lake", "alias/lake").await.ok();
+    for folder in ["real", "real/lake", "real/lake/sub"] {
+        connect("other", folder).await.fails(400, "shares files with connection lake");
+    }
+    connect("inner", "alias/lake/sub").await.ok();
+    connect("outer", "alias").await.ok();
+}
+
+#[tokio::test]
+async fn nothing_of_ours_is_put_in_a_shortcuts_extra_root() {
+    for (name, location) in [(Some("t"), "tables/t"), (None, "tables")] {
+        let shared = Shared::with_grant_on_files().await;
+        let Shared { server, files, .. } = &shared;
+        copy_delta_table(&server.site.path("files/tables/t"));
+        let shortcut = json!({
+            "namespace": ["linked"], "name": name, "location": format!("{files}/{location}"),
+            "options": {"extra-roots": [format!("{files}/around/root")]},
+        });
+        server.post(&format!("{W}/shortcuts"), shortcut).await.ok();
+
+        let inside = format!("{files}/around/root/new");
+        shared.is_refused_everywhere(&inside, 400, "shortcut").await;
+        shared.is_refused_everywhere(&format!("{files}/around"), 400, "shortcut").await;
+        let warehouse = json!({"name": "second", "location": inside});
+        server.post("/admin/v1/warehouses", warehouse).await.fails(400, "extra-roots");
+        let connection = json!({"name": "second", "url": files, "translation-location": inside});
+        server.post("/admin/v1/connections", connection).await.fails(400, "extra-roots");
+        server.try_create_table("beside", json!({"location": format!("{files}/around/rooted")})).await.ok();
+    }
+}
