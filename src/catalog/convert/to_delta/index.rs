@@ -15,7 +15,8 @@ use crate::storage::Location;
 
 /// Holds the paths of files that can't be shown where they are.
 const ALIAS_FOLDER: &str = "_sandur_files";
-pub const VECTOR_FOLDER: &str = "_sandur_vectors";
+/// Trino takes only letters and digits here, so it can't start with the `_` that orphan clean-up spares.
+pub const VECTOR_FOLDER: &str = "sandurvectors";
 /// The segment of files that only older versions have.
 pub const RETIRED: u64 = 0;
 

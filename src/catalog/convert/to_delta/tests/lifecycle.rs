@@ -109,7 +109,7 @@ async fn the_first_delete_brings_the_feature_and_a_relative_vector() {
         [&vector["storageType"], &vector["offset"], &vector["cardinality"]],
         [&json!("u"), &json!(1), &json!(1)]
     );
-    assert!(fixture.contents().await.vector_files("").all(|file| file.path.starts_with("_sandur_vectors/")));
+    assert!(fixture.contents().await.vector_files("").all(|file| file.path.starts_with("sandurvectors/")));
 }
 
 #[tokio::test]
