@@ -125,8 +125,7 @@ impl<'a> Copier<'a> {
     }
 
     async fn manifests_in(&self, list: &str) -> Result<Vec<ManifestFile>> {
-        let content = self.original(list).await?;
-        compute(move || read_manifest_list(content, &ReadBudget::default())?.collect()).await
+        parse_list(self.original(list).await?).await
     }
 
     async fn copy_list(&mut self, snapshot: &Snapshot, list: &str) -> Result<()> {
@@ -151,8 +150,19 @@ impl<'a> Copier<'a> {
             sequence_number: snapshot.sequence_number,
             first_row_id: snapshot.first_row_id.unwrap_or_default(),
         };
+        let is_outdated = self.present.contains_key(&path) && !self.has_lengths(&path, &manifests).await?;
         let content = compute(move || write_manifest_list(&header, &mut manifests)).await?.bytes;
+        if is_outdated {
+            self.folder.store.put(&self.folder.root.join(&path)?, content.clone()).await?;
+        }
         self.create(path, content).await.map(drop)
+    }
+
+    /// A delete manifest that was removed and made again may differ in length, and readers trust the list's.
+    async fn has_lengths(&self, list: &str, manifests: &[ManifestFile]) -> Result<bool> {
+        let content = self.folder.store.get(&self.folder.root.join(list)?, MAX_FILE_BYTES).await?;
+        let listed = parse_list(content).await.unwrap_or_default();
+        Ok(listed.iter().map(|it| it.length).eq(manifests.iter().map(|it| it.length)))
     }
 
     /// Returns the length of the manifest's copy.
@@ -200,6 +210,10 @@ impl<'a> Copier<'a> {
         self.whole.insert(path.clone());
         Ok(*self.present.entry(path).or_insert(size))
     }
+}
+
+async fn parse_list(content: Bytes) -> Result<Vec<ManifestFile>> {
+    compute(move || read_manifest_list(content, &ReadBudget::default())?.collect()).await
 }
 
 /// A delete manifest that names the copies of its files, and the originals of those that are live.

@@ -110,7 +110,8 @@ impl Catalog {
         Ok(Mirror::of(&entry, &stored, Record::of(&stored)?))
     }
 
-    /// Returns once the folder is up to date. A new mirror whose first round fails is not kept.
+    /// Returns once the folder is up to date. A new mirror that is refused is not kept. One that meets a
+    /// fault is, since it may have written a part of the log.
     pub async fn start_mirror(
         &self,
         call: &Call,
@@ -147,7 +148,7 @@ impl Catalog {
         let Some(failure) = record.failure.clone() else {
             return tx.commit_with(call.receipt(), Mirror::of(&entry, &stored, record)).await;
         };
-        if before.is_none() {
+        if before.is_none() && !failure.is_transient() {
             tx.delete_mirror(entry.id).await?;
         }
         tx.commit().await?;
