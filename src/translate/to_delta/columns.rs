@@ -54,6 +54,8 @@ pub(super) struct Survey<'a> {
     pub lacks_ids: bool,
     pub needs_mapping: bool,
     pub has_timestamp_ntz: bool,
+    /// Whether the walk is inside a list or a map.
+    is_in_collection: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -66,6 +68,7 @@ impl<'a> Survey<'a> {
             lacks_ids: false,
             needs_mapping: false,
             has_timestamp_ntz: false,
+            is_in_collection: false,
         }
     }
 
@@ -198,6 +201,15 @@ impl<'a> Survey<'a> {
             );
             self.notes.push(Note::column("struct-fields-absent", name, details));
         }
+        let is_alike =
+            |level: &Level| level.columns.len() == columns.len() && level.columns.iter().all(is_shown);
+        if self.is_in_collection && !levels.iter().all(is_alike) {
+            let details = format!(
+                "It is inside a list or a map, and some files hold other fields of it than the table shows, on \
+                 which deltalake's QueryBuilder may fail. {REWRITE}"
+            );
+            self.notes.push(Note::column("element-fields-differ", name, details));
+        }
         Ok(Some(Kind::Struct(columns)))
     }
 
@@ -211,7 +223,10 @@ impl<'a> Survey<'a> {
     ) -> Result<Option<Box<Kind>>> {
         let found: Vec<_> =
             levels.iter().filter_map(|at| Some((at.spec_id, at.columns.get(position)?))).collect();
-        Ok(self.kind(&part.field_type, &found, &format!("{parent}.{}", part.name))?.map(Box::new))
+        let was_in_collection = std::mem::replace(&mut self.is_in_collection, true);
+        let kind = self.kind(&part.field_type, &found, &format!("{parent}.{}", part.name));
+        self.is_in_collection = was_in_collection;
+        Ok(kind?.map(Box::new))
     }
 
     fn primitive(&mut self, of_type: &PrimitiveType, found: &[Found], name: &str) -> Result<Option<Kind>> {
@@ -227,6 +242,11 @@ impl<'a> Survey<'a> {
                 Fit::Nanoseconds => (
                     "nanosecond-timestamps",
                     "Some files store nanoseconds, which readers may reject or misread",
+                ),
+                Fit::Int96 => (
+                    "int96-timestamps",
+                    "Some files store it as INT96. Outside the years 1677 to 2262, Polars reads another time and \
+                     deltalake's PyArrow methods fail",
                 ),
                 Fit::Not => return Err(unreadable(name, of_type, stored.kind)),
             };
@@ -347,6 +367,7 @@ enum Fit {
     Exact,
     Narrower,
     Nanoseconds,
+    Int96,
     Not,
 }
 
@@ -360,10 +381,11 @@ fn fit(of_type: &PrimitiveType, stored: FileType) -> Fit {
         | (T::Float, F::Float)
         | (T::Double, F::Double)
         | (T::Date, F::Date)
-        | (T::Timestamp | T::Timestamptz, F::Timestamp | F::Int96)
+        | (T::Timestamp | T::Timestamptz, F::Timestamp)
         | (T::String | T::Uuid | T::Fixed(_) | T::Binary, F::Bytes) => Fit::Exact,
         (T::Long, F::Int32) | (T::Double, F::Float) | (T::Timestamp, F::Date) => Fit::Narrower,
         (T::Timestamp | T::Timestamptz, F::TimestampNanos) => Fit::Nanoseconds,
+        (T::Timestamp | T::Timestamptz, F::Int96) => Fit::Int96,
         (&T::Decimal { precision, scale }, F::Decimal { precision: digits, scale: stored_scale }) => {
             match (i64::from(precision) - i64::from(digits), i64::from(scale) == i64::from(stored_scale)) {
                 (0, true) => Fit::Exact,

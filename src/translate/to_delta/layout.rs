@@ -93,10 +93,15 @@ impl Layout {
                            reads NULL from some; `optimize` ends that. Readers that go by field id are right";
             Note::column("names-disagree", column, details)
         }));
+        let is_mapped = mapping != ColumnMapping::None;
+        notes.extend(columns.iter().filter(|column| is_mapped && column.is_partition).map(|column| {
+            let details = "It is a partition column of a table with column mapping. DuckDB reads NULL or another \
+                           column's value for it, or fails; `optimize` ends that. deltalake's QueryBuilder is right";
+            Note::column("mapped-partition-column", column.name.clone(), details)
+        }));
         notes.sort();
         notes.dedup();
 
-        let is_mapped = mapping != ColumnMapping::None;
         let (keys, outdates_adds) = keys_after(&earlier.keys, &columns);
         let features = Features {
             column_mapping: is_mapped,

@@ -72,6 +72,12 @@ fn narrower_files_get_a_note_and_no_feature_and_wider_ones_are_refused() {
 }
 
 #[test]
+fn timestamps_stored_as_int96_get_a_note() {
+    let layout = layout(table(&[column(1, "a", "timestamptz")]), &[(0, &[stored(1, "a", "int96")])]);
+    assert_eq!(notes(&layout), ["int96-timestamps a"]);
+}
+
+#[test]
 fn a_default_leaves_its_column_out_only_while_it_fills_a_live_file() {
     let columns = [long(1, "a"), with(long(2, "b"), "initial-default", 7)];
     let (old, new) = ([int64(1, "a")], [int64(1, "a"), int64(2, "b")]);
@@ -176,6 +182,39 @@ fn a_column_is_a_partition_column_only_if_a_file_lacks_it_and_then_keeps_its_own
     assert_eq!(definition(&partitioned)["partitionColumns"], json!(["p"]));
     assert_eq!(of_columns(&partitioned, PHYSICAL_NAME), json!(["old", "p"]));
     assert_eq!(refusal(table(&columns), &[(2, &migrated), (0, &whole)]), "partition-column-missing");
+}
+
+#[test]
+fn a_partition_column_is_noted_only_if_the_table_has_column_mapping() {
+    let notes_with = |name| notes(&layout(table(&[long(1, name), long(2, "p")]), &[(2, &[int64(1, "old")])]));
+    assert_eq!(notes_with("new"), ["mapped-partition-column p"]);
+    assert!(notes_with("old").is_empty());
+}
+
+#[test]
+fn a_struct_that_gained_or_lost_a_field_is_noted_only_inside_a_list_or_a_map() {
+    let holding =
+        |id: i32, name: &str, kind: &str, children: Json| with(stored(id, name, kind), "children", children);
+    let pair = |id, name| holding(id, name, "struct", json!([int64(id + 1, "a"), int64(id + 2, "b")]));
+    let file = [
+        holding(1, "l", "list", json!([pair(10, "element")])),
+        holding(2, "m", "map", json!([int64(3, "key"), pair(20, "value")])),
+        pair(30, "s"),
+    ];
+    let notes_with = |fields: &[(i32, &str)]| {
+        let of =
+            |id: i32| struct_of(&Vec::from_iter(fields.iter().map(|(offset, name)| long(id + offset, name))));
+        let list = json!({"type": "list", "element-id": 10, "element": of(10), "element-required": false});
+        let map = json!({"type": "map", "key-id": 3, "key": "long", "value-id": 20, "value": of(20), "value-required": false});
+        notes(&layout(
+            table(&[column(1, "l", list), column(2, "m", map), column(30, "s", of(30))]),
+            &[(0, &file)],
+        ))
+    };
+    assert!(notes_with(&[(2, "b"), (1, "a")]).is_empty());
+    for changed in [&[(1, "a")][..], &[(1, "a"), (3, "c")], &[(1, "a"), (2, "b"), (3, "c")]] {
+        assert_eq!(notes_with(changed), ["element-fields-differ l.element", "element-fields-differ m.value"]);
+    }
 }
 
 #[test]
