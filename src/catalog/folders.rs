@@ -167,6 +167,10 @@ impl Catalog {
 
     async fn check_ownable(&self, call: &Call, owner: Id, name: &str, area: Area) -> Result<Area> {
         let folder = &area.folder.clone();
+        ensure!(
+            !folder.key().contains('#'),
+            "{folder} holds a `#`, at which engines would cut its files' paths"
+        );
         ensure!(folder.parent().is_some(), "A table can't own all of {folder}; choose a folder in it");
         self.refuse_around_warehouse(folder).await?;
         if !self.db.linked_folders_overlapping(folder).await?.is_empty()

@@ -51,7 +51,11 @@ impl Catalog {
     pub async fn open_changed(&self, call: &Call, entry: Entry) -> Result<Loaded> {
         // The answer to a repeated request is made long after the grant was checked.
         call.caller.require(Level::Read, &entry.lineage, &entry.identifier).map_err(unconfirmed)?;
-        self.open_pointer(entry).await.map_err(unconfirmed)
+        self.open_pointer(entry).await.map_err(|error| match error.kind() {
+            // Dropped and purged since, so no file of it is left to protect.
+            ErrorKind::NoSuchTable | ErrorKind::NoSuchView => error,
+            _ => unconfirmed(error),
+        })
     }
 
     /// A later commit may have deleted the file that `entry` points at; then the newer one serves.

@@ -1,14 +1,15 @@
 //! What every request passes before its handler: who is calling, the body's limit, the idempotency key.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bytes::{Bytes, BytesMut};
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use http::request::Parts;
 use http::{HeaderMap, header};
 use tracing::Instrument;
@@ -26,6 +27,7 @@ const MAX_IDEMPOTENCY_KEY_BYTES: usize = 200;
 const MAX_PUBLIC_BODY_BYTES: usize = 64 << 10;
 /// How much of a refused body is read and dropped, so that a client still sending it gets our answer.
 const MAX_DRAINED_BYTES: usize = 256 << 20;
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
@@ -46,12 +48,32 @@ pub(super) async fn admit(
     request: Request,
     next: Next,
 ) -> Response {
+    if admission != Admission::Streaming {
+        return pass(&services, admission, request, next).await;
+    }
+    // The handler only borrows the body, so that what it leaves unread can be discarded.
+    let (parts, body) = request.into_parts();
+    let (headers, chunks) = (parts.headers.clone(), Arc::new(Mutex::new(body.into_data_stream())));
+    let borrow = || {
+        let chunks = chunks.clone();
+        Body::from_stream(stream::poll_fn(move |context| {
+            chunks.lock().unwrap_or_else(PoisonError::into_inner).poll_next_unpin(context)
+        }))
+    };
+    let mut response = pass(&services, admission, Request::from_parts(parts, borrow()), next).await;
+    if tokio::time::timeout(DISCARD_TIMEOUT, discard_body(&headers, borrow())).await.is_err() {
+        response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
+    }
+    response
+}
+
+async fn pass(services: &Services, admission: Admission, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     let mut audit = Audit::of(&parts);
-    let admitted = match identify(&services, admission == Admission::Public, &parts).await {
+    let admitted = match identify(services, admission == Admission::Public, &parts).await {
         Ok(caller) => {
             audit.caller.clone_from(&caller);
-            prepare(&services, admission, caller, parts, body).await
+            prepare(services, admission, caller, parts, body).await
         }
         Err(error) => {
             discard_body(&parts.headers, body).await;

@@ -279,7 +279,7 @@ async fn open_delta(
         let own = delta::Snapshot::open(&store, &log, mark.version).await?.metadata.clone();
         // `delta.` properties steer Delta's writers. Those of the translation are dropped with the copy's shape.
         let carried = own.properties().filter(|(key, _)| !key.to_ascii_lowercase().starts_with("delta."));
-        table.properties.retain(|key, _| !key.starts_with("write.metadata.metrics."));
+        table.properties.retain(|key, _| !key.starts_with("write."));
         table.properties.extend(carried.map(|(key, value)| (key.to_owned(), value.to_owned())));
         if mark.version > 0 {
             notes.push(Note::table("history-not-copied", "A copy starts a history of its own"));

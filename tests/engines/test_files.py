@@ -105,6 +105,11 @@ def test_a_failed_upload_leaves_the_old_file_and_no_part_of_the_new(files):
     assert files.put("f", b"x" * LIMIT)["size"] == LIMIT
 
 
+def test_an_upload_that_is_refused_unread_does_not_cost_the_next_request(local_sandur):
+    for _ in range(100):
+        assert Files(local_sandur)("PUT", "f", data=b"x" * 200_000).status_code == 404
+
+
 def test_directories_are_made_listed_in_pages_and_deleted(files):
     for name in ["d/a-b", "d/a/x", "d/a/y/z", "d/b", "top"]:
         files.put(name)

@@ -2,13 +2,16 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
+import duckdb
 import pyarrow as pa
 import pytest
+from pyiceberg.exceptions import BadRequestError
 
-from harness.clients import pyiceberg_catalog, read_delta
+from harness.clients import DuckDb, pyiceberg_catalog, read_delta
 from harness.paths import CHECKOUT
 from harness.rows import assert_same_rows
 from harness.sandur import ADMIN_SECRET
@@ -49,3 +52,17 @@ def test_the_example_lake_reads_as_iceberg_beside_a_table_of_ones_own(start_sand
     catalog.create_namespace("mine")
     catalog.create_table("mine.t", rows.schema).append(rows)
     assert_same_rows(catalog.load_table("mine.t").scan().to_arrow(), rows)
+
+
+def test_an_engine_that_writes_to_a_mounted_table_is_told_why_not_and_leaves_the_source_alone(start_sandur, tmp_path):
+    lake = shutil.copytree(LAKE, tmp_path / "lake")
+    before = sorted(lake.rglob("*"))
+    server = start_sandur("--mount", f"lake={lake}")
+    duck = DuckDb.signed_in(server)
+    for table in ("orders", "customers"):
+        with pytest.raises(duckdb.Error, match="Delta writer"):
+            duck.arrow(f"INSERT INTO sandur.lake.{table} FROM sandur.lake.{table}")
+    customers = pyiceberg_catalog(server).load_table("lake.customers")
+    with pytest.raises(BadRequestError, match="Delta writer"):
+        customers.append(customers.scan().to_arrow())
+    assert sorted(lake.rglob("*")) == before

@@ -51,6 +51,8 @@ async fn bad_names_tokens_and_routes_are_refused_by_cause() {
     ] {
         server.get(path).await.fails(status, cause);
     }
+    let with_fragment = json!({"location": server.site.url("data/warehouse/a#1")});
+    server.try_create_table("t", with_fragment).await.fails(400, "holds a `#`");
     server.try_create_table(&"n".repeat(1025), json!({})).await.fails(400, "longer than 1024");
     server
         .try_create_table("t", json!({"location": "s3://bucket/t"}))

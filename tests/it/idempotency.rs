@@ -78,3 +78,14 @@ async fn a_key_is_bound_to_its_request_and_a_refusal_is_final() {
     keyed.delete(&table).await.fails(422, "different request");
     assert_eq!(server.metadata(&table).await["properties"]["k"], Value::Null);
 }
+
+#[tokio::test]
+async fn a_create_that_is_repeated_after_its_table_was_purged_makes_nothing() {
+    let server = Server::with_namespace().await;
+    let created = server.with_header("idempotency-key", "key").try_create_table("t", json!({})).await.ok();
+    server.delete(&format!("{V1}/namespaces/ns/tables/t?purgeRequested=true")).await.ok();
+    eventually("the files are gone", async || !local(&created["metadata-location"]).exists()).await;
+    let server = server.kill_and_restart(&[]).await;
+    server.with_header("idempotency-key", "key").try_create_table("t", json!({})).await.fails(404, "ns.t");
+    assert!(server.table_names("ns").await.is_empty());
+}

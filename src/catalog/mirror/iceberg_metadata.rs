@@ -10,6 +10,7 @@ use super::iceberg_files::{COPIES, Copier};
 use crate::access::Call;
 use crate::catalog::Catalog;
 use crate::catalog::convert::ConversionLog;
+use crate::catalog::convert::from_delta::WRITE_PATHS;
 use crate::clock::now_ms;
 use crate::cpu::compute;
 use crate::error::{Error, Result};
@@ -116,6 +117,7 @@ impl Catalog {
             None => newest.max(kept.map(|kept| kept.version)).map_or(1, |last| last.saturating_add(1)),
         };
         if current.is_none() {
+            copy.properties.retain(|key, _| !WRITE_PATHS.contains(&key.as_str()));
             copy.properties.insert(SIGNATURE.to_owned(), signature(entry, version));
             if !folder.create(&path_of(version), compute(move || copy.to_json()).await?.into()).await? {
                 return Err(Error::unavailable(format!("Someone else has just made {}", path_of(version))));

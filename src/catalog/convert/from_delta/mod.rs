@@ -31,6 +31,10 @@ pub use crate::translate::to_iceberg::Options;
 /// How many footers a load reads beyond those that it can't do without.
 pub const FOOTERS_PER_LOAD: usize = 256;
 
+/// Properties that are set to the output folder. An engine writes its files before it learns that we refuse
+/// the commit, and they must not land in the source.
+pub const WRITE_PATHS: [&str; 2] = ["write.data.path", "write.metadata.path"];
+
 #[derive(Clone)]
 pub struct Request {
     /// Reaches the table's folder and its approved extra roots.

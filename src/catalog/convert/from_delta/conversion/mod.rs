@@ -238,11 +238,13 @@ impl Conversion {
         let state = output.name("state", "json")?;
         let (stored_mark, metadata_file) = (mark.clone(), metadata_location.clone());
         let (metadata_json, state_json) = compute(move || {
-            let Request { folder, table_uuid, options, now_ms, .. } = request;
-            let metadata =
-                table.view.metadata(options.format_version, table_uuid, &folder, now_ms)?.to_json()?;
+            let Request { folder, output_folder, table_uuid, options, now_ms, .. } = request;
+            let mut metadata = table.view.metadata(options.format_version, table_uuid, &folder, now_ms)?;
+            metadata
+                .properties
+                .extend(super::WRITE_PATHS.map(|key| (key.to_owned(), output_folder.to_string())));
             Ok((
-                bytes::Bytes::from(metadata),
+                bytes::Bytes::from(metadata.to_json()?),
                 State::encode(Settings::new(&folder, &options), stored_mark, metadata_file, table)?,
             ))
         })
