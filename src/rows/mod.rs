@@ -14,7 +14,7 @@ mod write;
 
 pub use canonical::{array_from_json, arrow_schema, arrow_type, value_at};
 pub use deletes::deleted_positions;
-pub use reader::{Batches, RowReader, lineage_fields, position_field};
-pub use write::{MetricsModes, NameFile, RowWriter, WriteOptions, discard};
+pub use reader::{RowReader, position_field};
+pub use write::{RowWriter, WriteOptions, discard};
 #[cfg(test)]
 mod tests;

@@ -37,7 +37,6 @@ pub use conversions::StoredConversion;
 pub use credentials::Credential;
 pub use db::{Database, Db, Tx};
 pub use entries::{Entry, Kind, NewEntry, Pointer, RemoteTable, Shortcut, State};
-pub use folders::Claim;
 pub use garbage::Garbage;
 pub use grants::{Grant, Level, Object, ObjectName};
 pub use imports::{ImportRecord, StoredImport};

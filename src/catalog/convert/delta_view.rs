@@ -40,11 +40,6 @@ impl DeltaView {
         self.contents.log_files(after)
     }
 
-    /// The data files of the newest version whose path sorts after `after`, in order.
-    pub fn data_files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
-        self.contents.data_files(after)
-    }
-
     /// The deletion-vector files of every version in the log whose path sorts after `after`, in order.
     pub fn vector_files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
         self.contents.vector_files(after)

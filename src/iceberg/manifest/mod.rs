@@ -16,6 +16,6 @@ pub use super::avro::{ReadBudget, ReadLimits};
 pub use entry::{Bounds, Counts, DataFile, EntryStatus, FileContent, FileFormat, ManifestEntry, Metrics};
 pub use file::{FieldSummary, ManifestContent, ManifestFile};
 pub use list_reader::read_manifest_list;
-pub use list_writer::{ListHeader, ManifestList, write_manifest_list};
+pub use list_writer::{ListHeader, write_manifest_list};
 pub use reader::{ManifestReader, read_spec_id};
 pub use writer::ManifestWriter;

@@ -19,7 +19,7 @@ use super::schema::Schema;
 pub use super::snapshot::MetadataLogEntry;
 use super::snapshot::{SharedSnapshot, Snapshot, SnapshotLogEntry, SnapshotRef};
 use super::sort::{SortOrder, UNSORTED_ORDER_ID};
-use super::types::{Field, StructType};
+use super::types::Field;
 use crate::error::{Error, Result};
 
 pub const MAX_FORMAT_VERSION: u8 = 3;
@@ -156,7 +156,8 @@ impl TableMetadata {
     }
 
     /// The type of the `partition` of files that were written with one of this table's specs.
-    pub fn partition_type(&self, spec: &PartitionSpec) -> Result<StructType> {
+    #[cfg(test)]
+    pub fn partition_type(&self, spec: &PartitionSpec) -> Result<super::types::StructType> {
         spec.partition_type_by(|id| self.latest_field(id))
     }
 }

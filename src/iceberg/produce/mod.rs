@@ -33,6 +33,7 @@ pub enum Change {
     Overwrite,
     /// The new files hold the rows of these tasks, as read from the snapshot with this sequence number.
     /// Delete files that no longer apply to anything go too, and manifests are merged.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no route rewrites files yet"))]
     Replace {
         tasks: Vec<FileTask>,
         sequence_number: i64,

@@ -15,6 +15,7 @@ use object_store::memory::InMemory;
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
+use super::reader::{Batches, lineage_fields};
 use super::*;
 use crate::clock::now_ms;
 use crate::error::Result;
