@@ -255,6 +255,9 @@ fn range(stats: &Statistics, leaf: &Type) -> Option<(Scalar, Scalar)> {
         Statistics::Double(stats) => {
             both(stats.min_opt(), stats.max_opt(), |&value| Some(Scalar::Double(value)))
         }
+        Statistics::Boolean(stats) => {
+            both(stats.min_opt(), stats.max_opt(), |&value| Some(Scalar::Boolean(value)))
+        }
         // Old writers sorted bytes as signed, and new ones may cut them: only exact values prove anything.
         _ if stats.is_min_max_deprecated() || !stats.min_is_exact() || !stats.max_is_exact() => None,
         Statistics::ByteArray(_) | Statistics::FixedLenByteArray(_) => {
@@ -266,6 +269,6 @@ fn range(stats: &Statistics, leaf: &Type) -> Option<(Scalar, Scalar)> {
                 Some(Scalar::Decimal(bytes.iter().fold(sign, |value, &byte| value << 8 | i128::from(byte))))
             })
         }
-        Statistics::Boolean(_) | Statistics::Int96(_) => None,
+        Statistics::Int96(_) => None,
     }
 }

@@ -6,9 +6,9 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use super::columns::Column;
+use super::columns::{Column, iceberg_type};
 use super::plan::Leaf;
-use crate::delta::{Add, FileField, Footer, LeafStats, Scalar, parse_partition_value};
+use crate::delta::{Add, ColumnMapping, FileField, Footer, LeafStats, Scalar, parse_partition_value};
 use crate::error::{Error, Result};
 use crate::iceberg::manifest::{Bounds, Counts, DataFile, Metrics};
 use crate::iceberg::types::PrimitiveType;
@@ -32,6 +32,9 @@ pub struct Facts {
     pub(super) has_hybrid_dates: bool,
     /// The physical paths of NOT NULL columns that hold nulls.
     pub(super) unexpected_nulls: Vec<Vec<String>>,
+    /// The file's path, and a partition column in which it stores another value than the log gives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) partition_conflict: Option<(String, String)>,
 }
 
 /// What the log says about some files that bears on the whole table, by field id.
@@ -129,13 +132,18 @@ impl Plan {
         if is_miscounted {
             file.metrics = Metrics::default();
         }
-        let in_footer: HashMap<_, _> = footer.leaves.iter().map(|leaf| (&leaf.path, leaf)).collect();
+        let in_footer: HashMap<_, _> = footer.leaves.iter().map(|leaf| (folded(&leaf.path), leaf)).collect();
         let (mut contradicted, mut shifted, mut unexpected_nulls) = (Vec::new(), Vec::new(), Vec::new());
         for leaf in &self.leaves {
-            let Some(actual) = in_footer.get(&leaf.path) else { continue };
             let logged = Logged::of(file, leaf);
-            let range =
-                actual.range.clone().and_then(|(min, max)| Some((as_type(min, leaf)?, as_type(max, leaf)?)));
+            let Some(actual) = in_footer.get(&folded(&leaf.path)) else {
+                // A column that the file lacks is all nulls, but in id mode it may be there by another name.
+                if logged.nulls == Some(0) && self.mapping != ColumnMapping::Id {
+                    contradicted.push(leaf.id);
+                }
+                continue;
+            };
+            let range = range_as(actual, &leaf.of_type);
             let least = range.as_ref().map(|(min, _)| min).or(logged.lower.as_ref());
             if footer.is_hybrid_calendar && least.is_some_and(|least| is_shifted(least, &leaf.of_type)) {
                 shifted.push(leaf.id);
@@ -150,14 +158,48 @@ impl Plan {
         if !unsound.is_empty() {
             file.metrics = without(&file.metrics, &unsound);
         }
+        let mut partitions = self.partition_columns.iter().zip(&file.partition);
+        let partition_conflict = partitions
+            .find(|&(column, logged)| self.stores_another_value(&footer, column, logged.as_ref()))
+            .map(|(column, _)| (file.path.clone(), column.name.clone()));
         Facts {
             fields: footer.fields,
-            is_corrected: is_misstated || !unsound.is_empty(),
+            is_corrected: is_misstated || !unsound.is_empty() || partition_conflict.is_some(),
             is_log_wrong: is_misstated || !(contradicted.is_empty() || has_vector),
             has_hybrid_dates: !shifted.is_empty(),
             unexpected_nulls,
+            partition_conflict,
         }
     }
+
+    /// Delta readers take a partition value from the log, and Iceberg readers from the file if it has one.
+    fn stores_another_value(&self, footer: &Footer, column: &Column, logged: Option<&Value>) -> bool {
+        let stored = footer.fields.iter().find(|field| match field.id {
+            Some(id) if self.mapping == ColumnMapping::Id => id == column.id,
+            _ => field.name.to_lowercase() == column.physical_name.to_lowercase(),
+        });
+        let actual =
+            stored.and_then(|field| footer.leaves.iter().find(|leaf| leaf.path == [field.name.as_str()]));
+        let of_type = column.primitive().and_then(|kind| iceberg_type(kind, 2));
+        let (Some(actual), Some(of_type)) = (actual, of_type) else { return false };
+        let Some(logged) = logged else { return actual.has_value };
+        // Float bounds are widened around zero, and an assumed zone and the calendar have notes of their own.
+        let may_differ = matches!(of_type, PrimitiveType::Float | PrimitiveType::Double)
+            || (of_type == PrimitiveType::Timestamptz && self.options.time_zone.is_none())
+            || (footer.is_hybrid_calendar && is_shifted(logged, &of_type));
+        let differs = range_as(actual, &of_type).is_some_and(|(min, max)| min != *logged || max != *logged);
+        actual.has_null || (differs && !may_differ)
+    }
+}
+
+/// Delta matches names in any case.
+fn folded(path: &[String]) -> Vec<String> {
+    path.iter().map(|name| name.to_lowercase()).collect()
+}
+
+fn range_as(actual: &LeafStats, of_type: &PrimitiveType) -> Option<(Value, Value)> {
+    let (min, max) = actual.range.clone()?;
+    Some((as_type(min, of_type)?, as_type(max, of_type)?))
 }
 
 /// What an entry claims about one column.
@@ -198,13 +240,13 @@ fn is_shifted(least: &Value, of_type: &PrimitiveType) -> bool {
 }
 
 /// A value of the file's type as one of the column's, which may have been widened since.
-fn as_type(stored: Scalar, leaf: &Leaf) -> Option<Value> {
-    let promoted = match (value(stored), &leaf.of_type) {
+fn as_type(stored: Scalar, of_type: &PrimitiveType) -> Option<Value> {
+    let promoted = match (value(stored), of_type) {
         (Value::Int(narrow), PrimitiveType::Long) => Value::Long(narrow.into()),
         (Value::Float(narrow), PrimitiveType::Double) => Value::Double(narrow.into()),
         (other, _) => other,
     };
-    promoted.is_of(&leaf.of_type).then_some(promoted)
+    promoted.is_of(of_type).then_some(promoted)
 }
 
 fn without(metrics: &Metrics, ids: &[i32]) -> Metrics {

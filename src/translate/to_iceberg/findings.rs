@@ -48,6 +48,14 @@ impl Plan {
             is_irreconcilable: false,
         };
         for facts in footers {
+            if let Some((file, column)) = &facts.partition_conflict {
+                let message = format!(
+                    "{file} stores another value in the partition column `{column}` than the log gives it. \
+                     Delta readers return the log's and Iceberg readers the file's. Rewrite that partition, or \
+                     for a timestamp check the option `time-zone`"
+                );
+                return Err(Error::refused("conflicting-partition-value", message));
+            }
             check.file_has_ids = facts.fields.iter().any(has_id);
             check.fields(&self.columns, &facts.fields, "")?;
             let findings = &mut check.findings;

@@ -204,3 +204,45 @@ async fn a_generated_date_gives_a_day_field_only_while_every_file_proves_it() {
     assert_eq!((metadata.default_spec().unwrap().fields.len(), metadata.snapshots.len()), (1, 2));
     assert_eq!(metadata.properties["write.metadata.metrics.column.ts"], "counts");
 }
+
+#[tokio::test]
+async fn a_file_that_stores_another_partition_value_than_the_log_is_refused_while_it_is_live() {
+    let cases = [
+        ("string", DataType::Utf8, json!("a"), json!("a"), true),
+        ("string", DataType::Utf8, json!("a"), json!("b"), false),
+        ("string", DataType::Utf8, json!(""), json!(""), false),
+        ("long", DataType::Int32, json!("1"), json!(1), true),
+        ("long", DataType::Int64, Value::Null, Value::Null, true),
+        ("long", DataType::Int64, json!("1"), Value::Null, false),
+        ("long", DataType::Int64, Value::Null, json!(1), false),
+        ("double", DataType::Float64, json!("0.0"), json!(0.0), true),
+        ("boolean", DataType::Boolean, json!("true"), json!(false), false),
+    ];
+    for (kind, stored_as, logged, stored, agree) in cases {
+        let mut fixture = Fixture::new(&[]);
+        fixture.declare(vec![column("p", kind, json!({}))], &["p"], "none").await;
+        let (fields, extra) =
+            (vec![arrow_field("P", stored_as, None)], json!({"partitionValues": {"p": logged}}));
+        fixture.add("f", fields, json!({"P": stored}), extra).await;
+        if !agree {
+            let error = fixture.refusal().await;
+            assert_eq!(error.code(), Some("conflicting-partition-value"), "{logged} {stored}");
+            fixture.table.commit_actions(&[json!({"remove": {"path": "f"}})]).await;
+        }
+        fixture.load().await;
+    }
+}
+
+#[tokio::test]
+async fn statistics_are_held_against_a_column_that_is_absent_or_in_another_case() {
+    for (stored, value, is_wrong) in
+        [("other", json!(1), true), ("N", Value::Null, true), ("N", json!(1), false)]
+    {
+        let mut fixture = Fixture::new(&[]);
+        fixture.declare(vec![column("n", "long", json!({}))], &[], "none").await;
+        let stats = json!({"numRecords": 1, "nullCount": {"n": 0}}).to_string();
+        fixture.add("f", longs(&[(stored, None)]), json!({stored: value}), json!({"stats": stats})).await;
+        fixture.load().await;
+        assert_eq!(fixture.notes().contains(&"wrong-statistics"), is_wrong, "{stored} {value}");
+    }
+}
