@@ -132,7 +132,9 @@ fn absent_if_impossible(path: &Path, error: object_store::Error) -> object_store
 
 fn refused_if_impossible(path: &Path, error: object_store::Error) -> object_store::Error {
     match impossible_path(&error) {
-        Some(cause) => carried(Error::invalid(format!("Cannot write /{path}: {cause}")).with_code("storage-failed")),
+        Some(cause) => {
+            carried(Error::invalid(format!("Cannot write /{path}: {cause}")).with_code("storage-failed"))
+        }
         None => error,
     }
 }
