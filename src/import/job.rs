@@ -138,6 +138,10 @@ impl Imports {
         let plan = self.plan(&call, &import, task.run.as_ref()).await?;
         *scratch = plan.scratch();
         self.db.set_import_scratch(&import.stored, scratch).await?;
+        // A schedule's empty turns mustn't hide why the first run failed.
+        if task.run.is_none() && plan.is_empty() {
+            return Ok(Outcome::default());
+        }
 
         let prepared = Box::pin(self.prepare(&call, &import, plan, progress)).await?;
         let result = Some(prepared.outcome.clone());

@@ -70,7 +70,7 @@ pub fn shape_of_copy(source: &Opened) -> Result<(TableMetadata, Vec<Note>)> {
 fn check_columns(schema: &Schema, notes: &[Note], nowhere: &Location) -> Result<()> {
     let refuse = |column: &str, why: &dyn std::fmt::Display| {
         let message =
-            format!("Column {column} can't be copied ({why}). Drop it in the source, or link the table");
+            format!("Column {column} can't be copied ({why}). Change it in the source, or link the table");
         Err(Error::refused("unsupported-column", message))
     };
     for note in notes.iter().filter(|note| note.code.ends_with("-left-out")) {

@@ -122,6 +122,10 @@ impl Plan {
         Ok(Self { steps: members.into_iter().map(step).collect::<Result<_>>()?, ..Self::default() })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.views.is_empty()
+    }
+
     /// The folders that its copies will write to.
     pub fn scratch(&self) -> Vec<Area> {
         let folder = |step: &Step| match &step.action {

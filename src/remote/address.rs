@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use url::{Host, Url};
 
 use crate::error::{Error, Result};
 
@@ -31,7 +32,13 @@ impl Outbound {
         is_public(address) || self.allowed.iter().any(|range| range.contains(&address))
     }
 
-    pub(super) fn check(&self, address: IpAddr) -> Result<()> {
+    /// For each URL that is requested, a redirect's too. A name is checked as it is resolved.
+    pub(super) fn check(&self, url: &Url) -> Result<()> {
+        let address: IpAddr = match url.host() {
+            Some(Host::Ipv4(address)) => address.into(),
+            Some(Host::Ipv6(address)) => address.into(),
+            _ => return Ok(()),
+        };
         if self.permits(address) { Ok(()) } else { Err(not_allowed(format_args!("{address} is not a"))) }
     }
 }
@@ -99,7 +106,8 @@ mod tests {
 
     fn permits(ranges: &[&str], address: &str) -> bool {
         let ranges: Vec<_> = ranges.iter().map(ToString::to_string).collect();
-        Outbound::allowing(&ranges).unwrap().permits(address.parse().unwrap())
+        let url = format!("http://{}", SocketAddr::new(address.parse().unwrap(), 80));
+        Outbound::allowing(&ranges).unwrap().check(&url.parse().unwrap()).is_ok()
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, header};
-use url::{Host, Url};
+use url::Url;
 
 use super::Outbound;
 use crate::error::{Error, ErrorKind, Result};
@@ -83,12 +83,7 @@ impl Transport {
     async fn follow(&self, request: &Request, budget: &ReadBudget) -> Result<Answer> {
         let (mut url, mut is_home) = (request.url.clone(), true);
         for _ in 0..=MAX_REDIRECTS {
-            match url.host() {
-                Some(Host::Ipv4(address)) => self.outbound.check(address.into())?,
-                Some(Host::Ipv6(address)) => self.outbound.check(address.into())?,
-                // A name is checked as it is resolved.
-                _ => {}
-            }
+            self.outbound.check(&url)?;
             // Secrets stay with the host that they are meant for.
             is_home &= url.origin() == request.url.origin();
             let headers = if is_home { request.headers.clone() } else { HeaderMap::new() };

@@ -12,6 +12,7 @@ mod functions;
 mod gateway;
 mod iceberg_folders;
 mod idempotency;
+mod imports;
 mod layers;
 mod metrics;
 mod mirrors;

@@ -81,6 +81,10 @@ class Process:
         return self._stderr.read_text(errors="replace")
 
     @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
     def running(self) -> bool:
         return self._child.poll() is None
 

@@ -205,6 +205,12 @@ impl<'a> Scene<'a> {
                 let body = json!({"namespace": [ns], "name": "delta", "location": lake() + "/customers"});
                 (format!("{W}/shortcuts"), body, "name")
             }
+            "import" => (format!("{W}/imports"), json!({"name": name, "connection": "lake"}), "name"),
+            "review" => (
+                format!("{W}/imports/{name}/review"),
+                json!({"tables": [{"folder": "customers"}]}),
+                "review-id",
+            ),
             "job" => (format!("{W}/conversions?wait=true"), json!({"namespace": [ns]}), "id"),
             _ => panic!("${variable} is not a variable"),
         };

@@ -1,0 +1,192 @@
+"""Imports from real catalogs and of the corpus, compared with what real readers make of the source."""
+
+import os
+import re
+import subprocess
+from contextlib import closing
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from deltalake import write_deltalake
+from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.transforms import DayTransform, IdentityTransform
+
+from harness.clients import DuckDb, pyiceberg_catalog, quoted
+from harness.corpus import read_index
+from harness.imports import Import
+from harness.moved import moved_rows
+from harness.paths import CHECKOUT
+from harness.rows import assert_same_rows
+from harness.sandur import ADMIN_SECRET
+from harness.seaweedfs import SeaweedFs
+from test_delta_corpus import OPTIONS, expected_rows
+
+LOOPBACK = "--allow-outbound=127.0.0.1"
+ROWS = pa.table(
+    {
+        "id": pa.array([2**63 - 1, -(2**53) - 1]),
+        "price": pa.array([Decimal("1.2300"), None], pa.decimal128(38, 4)),
+        "at": pa.array([datetime(2024, 2, 29, 23, 59, 59, 999999, UTC), datetime(1969, 1, 1, tzinfo=UTC)]),
+        "text": [" padded \t", ""],
+        "nested": [{"tags": ["a", None]}, None],
+    }
+)
+
+ICEBERG_REFUSED = {"impala-mixed_file_format_test": "unsupported-file-format"}
+DELTA_REFUSED = dict.fromkeys(["kernel-void-column", "spark-column-names-spaces-dots-accents"], "unsupported-column")
+# Where deletes, mapped and renamed columns, partition values or old encodings could go wrong.
+DELTA_TABLES = re.compile(r"spark-|.*(columnmapping|partition-values|void|stats-writing|legacy)")
+
+
+@pytest.fixture(scope="module")
+def server(start_lasting_sandur):
+    return start_lasting_sandur(LOOPBACK)
+
+
+@pytest.fixture(scope="module")
+def duck(server):
+    with closing(DuckDb.signed_in(server)) as database:
+        yield database
+
+
+def described(table):
+    """What a copy must keep, by name, since it has ids of its own."""
+    schema, name = table.schema(), table.schema().find_column_name
+    return (
+        [
+            (field.name, field.doc, field.required, re.sub(r"\d+: ", "", str(field.field_type)))
+            for field in schema.fields
+        ],
+        [(field.name, field.transform, name(field.source_id)) for field in table.spec().fields],
+        [(field.transform, field.direction, name(field.source_id)) for field in table.sort_order().fields],
+        schema.identifier_field_names(),
+        table.properties,
+    )
+
+
+def test_the_documented_walk_through_copies_exactly_and_a_refresh_follows_changes(start_sandur):
+    theirs, ours = start_sandur(), start_sandur(LOOPBACK)
+    old, rows = pyiceberg_catalog(theirs), ROWS.cast(ROWS.schema.set(0, pa.field("id", pa.int64(), False)))
+    old.create_namespace("sales")
+    source = old.create_table("sales.orders", rows.schema, properties={"comment": "Orders", "owner": "sales"})
+    source.update_spec().add_field("at", DayTransform()).commit()
+    source.update_sort_order().desc("price", IdentityTransform()).commit()
+    source.append(rows)
+    with source.update_schema() as update:
+        update.set_identifier_fields("id")
+        update.update_column("price", doc="In euros")
+
+    script = "".join(re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/imports.md").read_text(), re.DOTALL))
+    for documented, real in {
+        "http://127.0.0.1:8181": ours.url,
+        "https://catalog.example.com": theirs.url,
+        "/srv/old-lake": str(theirs.data_dir / "warehouse"),
+        "MY_ID": "admin",
+        "MY_SECRET": ADMIN_SECRET,
+    }.items():
+        script = script.replace(documented, real)
+    env = os.environ | {"TOKEN": ours.token}
+    shell = subprocess.run(["bash", "-euo", "pipefail", "-c", script], capture_output=True, text=True, env=env)
+    assert shell.returncode == 0 and '"status": "unchanged"' in shell.stdout, shell.stdout + shell.stderr
+    copy = pyiceberg_catalog(ours).load_table("imported.orders")
+    assert_same_rows(copy.scan().to_arrow(), ROWS)
+    assert described(copy) == described(source)
+
+    source.update_spec().remove_field("at_day").add_identity("text").commit()
+    source.update_schema().rename_column("price", "cost").delete_column("nested").commit()
+    source.append(source.scan().to_arrow())
+    source.transaction().remove_properties("owner").commit_transaction()
+    ours.call("POST", "/admin/v1/warehouses/default/imports/old/refresh?wait=true")
+    first = copy.current_snapshot().snapshot_id
+    assert_same_rows(copy.refresh().scan().to_arrow(), source.scan().to_arrow())
+    assert described(copy) == described(source)
+    assert_same_rows(copy.scan(snapshot_id=first).to_arrow(), ROWS)
+
+
+def test_seaweedfs_tables_are_copied_refreshed_and_linked(server, tmp_path):
+    with closing(SeaweedFs(tmp_path)) as weed:
+        theirs = RestCatalog("weed", **weed.pyiceberg_properties)
+        theirs.create_namespace("sales")
+        source = theirs.create_table("sales.orders", ROWS.schema)
+        source.append(ROWS)
+        server.call("POST", "/admin/v1/connections", weed.connection)
+        importing = Import(server, "seaweedfs", catalog={"url": weed.catalog_url, "prefix": weed.bucket})
+        assert server.call("GET", f"{importing.route}/namespaces")["namespaces"] == [["sales"]]
+        for mode in ("copy", "link"):
+            importing.bring({"namespace": ["sales"]}, mode, mode)
+
+        keys = {key: value for key, value in weed.pyiceberg_properties.items() if key.startswith("s3.")}
+        ours = pyiceberg_catalog(server, keys)
+        assert_same_rows(ours.load_table("copy.orders").scan().to_arrow(), ROWS)
+        source.append(ROWS)
+        importing.refresh()
+        for mode in ("copy", "link"):
+            assert_same_rows(ours.load_table(f"{mode}.orders").scan().to_arrow(), pa.concat_tables([ROWS, ROWS]), mode)
+
+
+def test_a_delta_table_keeps_its_partitioning_comment_and_own_properties(server, tmp_path):
+    settings = {"delta.appendOnly": "true"}
+    write_deltalake(tmp_path / "t", ROWS, partition_by=["id"], description="Orders", configuration=settings)
+    Import(server, server.connect(tmp_path)).bring({"folder": "t"}, "delta")
+    copy = pyiceberg_catalog(server).load_table("delta.t")
+    assert_same_rows(copy.scan().to_arrow(), ROWS)
+    assert [field.name for field in copy.spec().fields] == ["id"]
+    assert copy.properties == {"comment": "Orders", "write.parquet.compression-codec": "zstd"}
+
+
+def import_or_refusal(server, folder, pick):
+    """What the review said, and the code of its refusal or of the run's."""
+    importing = Import(server, server.connect(folder))
+    review = importing.review({**pick, "as": folder.name})
+    said = review["tables"][0]
+    if said["refusal"]:
+        return said, said["refusal"]["code"]
+    importing.run(review, "corpus")
+    return said, (server.call("GET", importing.route)["last-run"]["error"] or {}).get("code")
+
+
+def test_a_corpus_iceberg_folder_gives_its_rows_or_a_refusal(
+    server, duck, corpus, iceberg_table, tmp_path, monkeypatch
+):
+    facts, folder = read_index(corpus.source, "iceberg")[iceberg_table], corpus.folder / "iceberg" / iceberg_table
+    said, code = import_or_refusal(server, folder, {"folder": facts["state"], "moved": True})
+    assert code == ICEBERG_REFUSED.get(iceberg_table), said
+    if code:
+        return
+    has_delete_files = "-deletes" in facts["features"]
+    assert said["rows-are-upper-bound"] == has_delete_files
+    assert said["rows"] >= int(facts["rows"]) if has_delete_files else said["rows"] == int(facts["rows"])
+
+    def scan(source):
+        # DuckDB can't hand a variant to Arrow.
+        return duck.arrow(f"SELECT {'COLUMNS(*)::VARCHAR' if 't:variant' in facts['features'] else '*'} FROM {source}")
+
+    if "t:list" in facts["features"]:  # PyIceberg reads a null list of structs as an empty one.
+        facts["deltalake_or_pyiceberg"] = "wrong"
+    if facts["deltalake_or_pyiceberg"] == facts["rows"]:
+        copy = pyiceberg_catalog(server).load_table(("corpus", iceberg_table)).scan().to_arrow()
+    else:
+        copy = scan(quoted("sandur", "corpus", iceberg_table))
+    assert len(copy) == int(facts["rows"])
+    monkeypatch.chdir(tmp_path)
+    source = moved_rows(folder, facts, scan)
+    if iceberg_table == "impala-alltypes_part":  # PyIceberg decodes a manifest's double as a float.
+        assert source["p_double"].equals(copy["p_double"].cast(pa.float32()).cast(pa.float64()))
+        source = source.set_column(source.column_names.index("p_double"), "p_double", [[2.222, 2.222]])
+    if source is not None:
+        assert_same_rows(copy, source)
+
+
+def test_corpus_delta_tables_give_their_rows_or_a_refusal(server, duck, corpus, subtests):
+    for name in filter(DELTA_TABLES.match, read_index(corpus.source, "delta")):
+        with subtests.test(name):
+            said, code = import_or_refusal(
+                server, corpus.delta(name), {"folder": ".", "options": OPTIONS.get(name, {})}
+            )
+            assert code == DELTA_REFUSED.get(name), said
+            if not code:
+                copy = duck.arrow(f"FROM {quoted('sandur', 'corpus', name)}")
+                assert_same_rows(copy, expected_rows(corpus, name))
+                assert said["rows"] == len(copy)

@@ -1,0 +1,97 @@
+//! Refreshes: what they read, what they replace, and what they leave alone.
+
+use http::Method;
+
+use super::runs::with_store;
+use super::*;
+use crate::access::{grant, new_client};
+
+#[tokio::test]
+async fn an_iceberg_review_opens_no_data_file_and_a_quiet_refresh_writes_nothing() {
+    let server = Server::start().await;
+    let (store, bucket) = with_store(&server).await;
+    Import::of_delta(&server, &["t"]).await.bring(folders(&["t"]), "copy").await;
+    copy_iceberg_table(&server, &imported("t"), &bucket.join("iceberg")).await;
+    copy_delta_table(&bucket.join("delta"));
+    server
+        .post("/admin/v1/warehouses", json!({"name": "counted", "location": "s3://b/warehouse"}))
+        .await
+        .ok();
+    let route = "/admin/v1/warehouses/counted/imports";
+    server.post(route, json!({"name": "in", "connection": "s3"})).await.ok();
+    let import = Import { client: server.clone(), route: format!("{route}/in") };
+    let count =
+        |requests: &[mock::Asked], end: &str| requests.iter().filter(|it| it.path.ends_with(end)).count();
+    let iceberg = json!({"folder": "iceberg", "moved": true});
+
+    store.take();
+    assert_eq!(each(&import.review(json!([iceberg])).await, "/rows"), json!([CUSTOMERS]));
+    let review = store.take();
+    assert_eq!((count(&review, ".avro"), count(&review, ".parquet")), (2, 0));
+
+    import.bring(json!([iceberg, {"folder": "delta"}]), "copy").await;
+    assert!(store.take().iter().any(|it| it.method == Method::PUT && it.path.ends_with(".parquet")));
+    assert_eq!(each(&succeeded(import.refresh().await), "/status"), json!(["unchanged", "unchanged"]));
+    let quiet = store.take();
+    assert!(!quiet.is_empty() && quiet.iter().all(|it| it.method.is_safe()), "{quiet:?}");
+    assert_eq!((count(&quiet, ".avro"), count(&quiet, ".parquet")), (0, 0));
+}
+
+#[tokio::test]
+async fn only_tables_that_moved_are_replaced_and_they_keep_identity_grants_and_own_properties() {
+    let server = Server::start().await;
+    let import = Import::of_delta(&server, &["a", "b"]).await;
+    import.bring(folders(&["a", "b"]), "copy").await;
+    let reader = new_client(&server, "reader").await;
+    grant(&server, "reader", "read", json!({"namespace": ["to"], "table": "a"})).await;
+    server.post(&imported("a"), set_property("owner", "us")).await.ok();
+    let (a, b) = (server.metadata(&imported("a")).await, server.metadata(&imported("b")).await);
+
+    grow(&server.site.path("files/a"));
+    add_column(&server.site.path("files/a"), "later", "string");
+    assert_eq!(each(&succeeded(import.refresh().await), "/status"), json!(["replaced", "unchanged"]));
+    assert_eq!(rows_in(&reader, &imported("a")).await, 2 * CUSTOMERS);
+    assert_eq!(server.metadata(&imported("b")).await, b);
+    let new = reader.metadata(&imported("a")).await;
+    assert_eq!((&new["table-uuid"], &new["properties"]), (&a["table-uuid"], &a["properties"]));
+    let (old_fields, new_fields) =
+        (a["schemas"][0]["fields"].as_array(), new["schemas"][1]["fields"].as_array());
+    assert_eq!(new_fields.unwrap()[1..], old_fields.unwrap()[..]);
+    assert_eq!(new["metadata-log"].as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_copy_that_was_written_to_stops_the_refresh_until_it_is_detached() {
+    let server = Server::start().await;
+    let import = Import::of_delta(&server, &["a", "b"]).await;
+    import.bring(folders(&["a", "b"]), "copy").await;
+    let written = server.post(&imported("b"), append(&server.metadata(&imported("b")).await, 7)).await.ok();
+    ["files/a", "files/b"].iter().for_each(|table| drop(grow(&server.site.path(table))));
+    let files = files_in(&server.site.path("data/warehouse"));
+
+    failed(import.refresh().await, "to.b (copy-modified)");
+    assert_eq!(import.show().await["last-run"]["error"]["code"], "copy-modified");
+    assert_eq!(files_in(&server.site.path("data/warehouse")), files);
+
+    import.post("detach", json!({"tables": named("b")})).await.ok();
+    assert_eq!(each(&succeeded(import.refresh().await), "/status"), json!(["replaced"]));
+    assert_eq!(server.metadata(&imported("b")).await, written["metadata"]);
+}
+
+#[tokio::test]
+async fn a_schedule_refreshes_once_however_many_replicas_there_are() {
+    let server = Server::start().await;
+    let _replica = server.site.start(&[]).await;
+    let import = Import::of_delta(&server, &["t"]).await;
+    import.bring(folders(&["t"]), "copy").await;
+    let every =
+        |seconds: u32| json!({"name": "in", "connection": "files", "schedule": {"every-seconds": seconds}});
+    server.put(&import.route, every(0)).await.fails(400, "at least 1");
+    server.put(&import.route, every(1)).await.ok();
+
+    grow(&server.site.path("files/t"));
+    eventually("it is refreshed", async || rows_in(&server, &imported("t")).await == 2 * CUSTOMERS).await;
+    let is_quiet = async || import.show().await["last-run"]["result"]["tables"][0]["status"] == "unchanged";
+    eventually("a later turn finds nothing to do", is_quiet).await;
+    assert_eq!(server.metadata(&imported("t")).await["snapshots"].as_array().unwrap().len(), 2);
+}
