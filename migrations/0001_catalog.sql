@@ -260,6 +260,18 @@ CREATE TABLE import_tables (
 );
 CREATE INDEX import_tables_by_import ON import_tables (import_id);
 
+-- The Idempotency-Keys under which rows landed in Iceberg tables. A Delta table's are in its log.
+CREATE TABLE landings (
+    -- A managed table's id; for any other a hash of its folder and UUID, which its shortcuts share.
+    table_identity TEXT NOT NULL,
+    key_hash TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    snapshot_id BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    PRIMARY KEY (table_identity, key_hash)
+);
+CREATE INDEX landings_by_time ON landings (expires_at);
+
 -- What came of each request that carried an Idempotency-Key.
 CREATE TABLE receipts (
     caller TEXT NOT NULL,

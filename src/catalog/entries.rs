@@ -224,6 +224,10 @@ impl Catalog {
             entry.shortcut.is_none(),
             "{identifier} is a shortcut, so there is nothing to hand over; drop it instead"
         );
+        ensure!(
+            entry.kind == Kind::Managed,
+            "{identifier} keeps its current version in its folder, so there is nothing to hand over; drop it instead"
+        );
         self.open_pointer(entry).await?;
         self.drop_entry(call, warehouse, identifier, Sort::Table, false).await
     }

@@ -33,6 +33,7 @@ impl Catalog {
     async fn clear_expired(&self) -> Result<()> {
         let now = now_ms();
         self.db.forget_expired_receipts(now).await?;
+        self.db.forget_expired_landings(now).await?;
         self.db.forget_expired_plans(now).await?;
         self.db.forget_entries_staged_before(now - STAGED_TABLE_LIFETIME_MS).await?;
         self.db.forget_abandoned_purges(Purge::KIND).await?;

@@ -31,6 +31,7 @@ mod setup;
 pub mod shortcuts;
 mod swap;
 mod warehouses;
+mod writes;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -48,6 +49,7 @@ pub use namespaces::PropertyChanges;
 pub use paging::{Page, PageRequest};
 pub use planning::{PlanPage, ScanRequest};
 pub use warehouses::DEFAULT_WAREHOUSE;
+pub use writes::{IcebergBase, Site, Writable};
 
 use crate::jobs::{Jobs, Runner};
 use crate::remote::Outbound;

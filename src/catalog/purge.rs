@@ -45,6 +45,10 @@ pub(super) async fn run(catalog: Catalog, purge: Purge, progress: Progress) -> R
 impl Catalog {
     /// `gc.enabled=false` says that the table shares its files with another.
     pub(super) async fn refuse_purge_if_shared(&self, entry: &Entry) -> Result<()> {
+        // Only a table with a pointer has that setting as its own; any other is merely shown with it.
+        if entry.pointer.is_none() {
+            return Ok(());
+        }
         let loaded = match self.open_pointer(entry.clone()).await {
             Ok(loaded) => loaded,
             Err(error) if error.is_transient() => return Err(error),

@@ -24,6 +24,7 @@ use crate::clock::SECOND_MS;
 use crate::error::{Error, Result, ensure};
 use crate::http::{self, Services};
 use crate::import::{Imports, Limits};
+use crate::ingest::rows::RowService;
 use crate::jobs::{Jobs, Runner};
 use crate::names::NamespaceName;
 use crate::remote::Outbound;
@@ -73,6 +74,9 @@ pub(super) struct Flags {
     /// The largest request body.
     #[arg(long, env = "SANDUR_MAX_BODY_BYTES", value_name = "N", default_value_t = 16 << 20)]
     max_body_bytes: usize,
+    /// The largest body of rows posted to a table. Unpacked, they may take four times as much.
+    #[arg(long, env = "SANDUR_MAX_ROWS_BYTES", value_name = "N", default_value_t = 128 << 20)]
+    max_rows_bytes: usize,
     /// Memory for cached table metadata.
     #[arg(long, env = "SANDUR_CACHE_BYTES", value_name = "N", default_value_t = 512 << 20)]
     cache_bytes: u64,
@@ -153,6 +157,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     tokio::spawn(catalog.clone().keep_house(stop.clone()));
     tokio::spawn(catalog.clone().follow_mirrors(stop.clone()));
     let services = Arc::new(Services {
+        rows: RowService::new(catalog.clone(), db.clone(), flags.max_rows_bytes),
         catalog,
         access,
         imports,

@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArra
 use arrow::compute::{cast, filter_record_batch, is_not_null};
 use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema, TimeUnit};
 use arrow::error::ArrowError;
-use arrow::json::LineDelimitedWriter;
+use arrow::json::{LineDelimitedWriter, WriterBuilder};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
@@ -73,6 +73,14 @@ impl CheckpointFile {
     pub fn adds(&self, folder: Location) -> BoxStream<'static, Result<Vec<(FileKey, Add)>>> {
         let wanted = |path: &[String]| matches!(path, [action, field, ..] if action == "add" && ADD_FIELDS.contains(&field.as_str()));
         self.read(wanted, ADDS_PER_BATCH, move |batch| adds_of(&batch, &folder))
+    }
+
+    /// The wanted columns of each action, as the lines of a commit.
+    pub fn lines(&self, wanted: fn(&[String]) -> bool) -> BoxStream<'static, Result<Vec<u8>>> {
+        // Or a NULL partition value would vanish from its map.
+        self.read(wanted, ADDS_PER_BATCH, |batch| {
+            lines_of(&batch, WriterBuilder::new().with_explicit_nulls(true))
+        })
     }
 
     /// Fetches the wanted columns a row group at a time, and decodes them off the async threads.
@@ -198,17 +206,21 @@ fn arrow_metadata(parquet: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, 
     )
 }
 
-/// These rows are few, so they go through JSON and share the parser of commits.
-fn header_of(batch: RecordBatch) -> Result<Header, ArrowError> {
-    let mut writer = LineDelimitedWriter::new(Vec::new());
+fn lines_of(batch: &RecordBatch, style: WriterBuilder) -> Result<Vec<u8>, ArrowError> {
+    let mut writer: LineDelimitedWriter<_> = style.build(Vec::new());
     for (position, column) in batch.columns().iter().enumerate() {
         if column.null_count() < column.len() {
             writer.write(&filter_record_batch(&batch.project(&[position])?, &is_not_null(column)?)?)?;
         }
     }
     writer.finish()?;
+    Ok(writer.into_inner())
+}
+
+/// These rows are few, so they go through JSON and share the parser of commits.
+fn header_of(batch: RecordBatch) -> Result<Header, ArrowError> {
     let mut header = Header::default();
-    for action in serde_json::Deserializer::from_slice(&writer.into_inner()).into_iter() {
+    for action in serde_json::Deserializer::from_slice(&lines_of(&batch, WriterBuilder::new())?).into_iter() {
         header.take_from(&mut action.map_err(|cause| ArrowError::JsonError(cause.to_string()))?);
     }
     Ok(header)

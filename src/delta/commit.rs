@@ -62,7 +62,7 @@ impl Commit {
 #[derive(Clone)]
 pub(super) struct Piece {
     pub file: Location,
-    lines: Bytes,
+    pub lines: Bytes,
 }
 
 impl Piece {
@@ -104,7 +104,7 @@ impl Piece {
         Ok(header)
     }
 
-    fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+    pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {
         damaged_json(&self.file, cause)
     }
 }

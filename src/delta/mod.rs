@@ -19,6 +19,7 @@ mod quiet;
 mod schema;
 mod snapshot;
 mod stats;
+pub mod table;
 #[cfg(test)]
 pub mod testing;
 mod value;
@@ -39,7 +40,7 @@ pub use protocol::Protocol;
 pub use schema::{ColumnMapping, DataType, Field, Primitive};
 pub use snapshot::{Snapshot, duplicate_file};
 pub use stats::{StatsColumn, StatsReader};
-pub use value::{Scalar, parse_partition_value};
+pub use value::{Scalar, offset_in, parse_partition_value};
 
 use crate::error::Error;
 use crate::storage::Location;

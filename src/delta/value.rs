@@ -47,7 +47,7 @@ pub fn parse_partition_value(text: &str, kind: &Primitive, zone: Tz) -> Option<(
 }
 
 /// As Java does: a repeated local time is its first occurrence, and a skipped one has the earlier offset.
-fn offset_in(zone: Tz, local: NaiveDateTime) -> Option<i32> {
+pub fn offset_in(zone: Tz, local: NaiveDateTime) -> Option<i32> {
     let before_gap = || Some(zone.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1))?));
     let offset = zone.offset_from_local_datetime(&local).earliest().or_else(before_gap)?;
     Some(offset.fix().local_minus_utc())

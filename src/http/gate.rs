@@ -201,18 +201,23 @@ pub(super) async fn discard_body(headers: &HeaderMap, body: Body) {
 }
 
 fn receipt(services: &Services, caller: &Caller, parts: &Parts, content: &[u8]) -> Result<Option<Receipt>> {
-    let Some(key) = parts.headers.get("idempotency-key").filter(|_| !parts.method.is_safe()) else {
+    if parts.method.is_safe() {
         return Ok(None);
-    };
-    let key = std::str::from_utf8(key.as_bytes()).unwrap_or_default();
-    ensure!(
-        (1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len()),
-        "An Idempotency-Key is text of 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes, such as a UUID"
-    );
-    let key = uuid::Uuid::try_parse(key).map_or_else(|_| key.to_owned(), |uuid| uuid.to_string());
+    }
+    let Some(key) = idempotency_key(&parts.headers)? else { return Ok(None) };
     let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
     // Keyed, since the body may hold a secret that could be guessed from a plain hash.
     let fingerprint =
         services.db.key().derive("request", &format!("{} {target} {}", parts.method, sha256_hex(content)));
     Ok(Some(Receipt::new(caller.id.clone(), key, hex::encode(fingerprint))))
+}
+
+pub(super) fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = std::str::from_utf8(key.as_bytes()).unwrap_or_default();
+    ensure!(
+        (1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len()),
+        "An Idempotency-Key is text of 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes, such as a UUID"
+    );
+    Ok(Some(uuid::Uuid::try_parse(key).map_or_else(|_| key.to_owned(), |uuid| uuid.to_string())))
 }

@@ -27,6 +27,7 @@ use crate::access::{Access, Call};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::import::Imports;
+use crate::ingest::rows::RowService;
 use crate::jobs::Jobs;
 use crate::state::Db;
 
@@ -39,6 +40,7 @@ pub struct Services {
     pub access: Access,
     pub imports: Imports,
     pub jobs: Jobs,
+    pub rows: RowService,
     pub db: Db,
     pub max_body_bytes: usize,
     /// Everyone is an administrator, and only requests meant for this machine are served.

@@ -1,3 +1,4 @@
 //! Rows and files that arrive over HTTP.
 
 pub mod files;
+pub mod rows;

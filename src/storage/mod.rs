@@ -7,6 +7,7 @@ mod credential;
 mod download;
 mod endpoint;
 mod environment;
+mod exclusive;
 mod footer;
 mod gcs;
 mod local;

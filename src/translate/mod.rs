@@ -1,5 +1,6 @@
 //! One format's snapshot in, the other's metadata plus notes out. Pure: no network, database or clock.
 
+pub mod delta_files;
 pub mod to_delta;
 pub mod to_iceberg;
 

@@ -19,6 +19,7 @@ mod mirrors;
 mod namespaces;
 mod openapi;
 mod planning;
+mod rows;
 mod start;
 mod support;
 mod tables;

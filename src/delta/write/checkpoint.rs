@@ -75,6 +75,9 @@ static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
                 text("stats"),
                 map("tags"),
                 vector.clone(),
+                long("baseRowId"),
+                long("defaultRowCommitVersion"),
+                text("clusteringProvider"),
             ],
         ),
         group(
@@ -86,9 +89,13 @@ static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
                 flag("extendedFileMetadata"),
                 map("partitionValues"),
                 long("size"),
+                map("tags"),
                 vector,
+                long("baseRowId"),
+                long("defaultRowCommitVersion"),
             ],
         ),
+        group("domainMetadata", vec![text("domain"), text("configuration"), flag("removed")]),
     ]))
 });
 
@@ -116,6 +123,12 @@ impl CheckpointWriter {
     /// Takes the metadata, transactions, live files and tombstones, best some thousands at a time.
     pub fn write(&mut self, actions: &[Action]) -> Result<()> {
         batch_of(actions)?.map_or(Ok(()), |batch| self.write_batch(&batch))
+    }
+
+    /// Takes actions as the lines of a commit. Fields that the protocol doesn't define are left out.
+    pub fn write_lines(&mut self, lines: &[u8]) -> Result<()> {
+        let mut batches = ReaderBuilder::new(SCHEMA.clone()).build(lines).map_err(Error::internal)?;
+        batches.try_for_each(|batch| self.write_batch(&batch.map_err(Error::internal)?))
     }
 
     fn write_batch(&mut self, batch: &RecordBatch) -> Result<()> {

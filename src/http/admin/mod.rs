@@ -14,6 +14,7 @@ mod jobs;
 mod keys;
 mod mirrors;
 mod roles;
+mod rows;
 mod shortcuts;
 mod warehouses;
 
@@ -138,6 +139,7 @@ fn catalog_routes() -> Vec<Route> {
         .query::<conversions::Rendering>()
         .gives::<ConversionLog>()
         .gives_text("text/plain"),
+        rows::route(),
         put(FUNCTION, functions::store)
             .about("Create a function, or replace it")
             .takes::<functions::Function>()

@@ -4,12 +4,14 @@
 //! lead to the same table, so only a new fingerprint needs [`Look::read`].
 
 mod choice;
+mod commit;
 mod names;
 mod outline;
 
 use futures::TryStreamExt;
 use indexmap::IndexMap;
 
+pub use self::commit::{commit, move_hint};
 use super::manifest::ReadBudget;
 use super::metadata::TableMetadata;
 use crate::cpu::compute;

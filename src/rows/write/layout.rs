@@ -112,7 +112,7 @@ fn source_type(fields: &[Field], id: i32) -> Option<&PrimitiveType> {
 impl Builder<'_> {
     fn field(&mut self, field: &Field) -> Result<TypePtr> {
         let name = self.options.physical_names.get(&field.id).unwrap_or(&field.name);
-        let id = self.options.field_ids.then_some(field.id);
+        let id = (self.options.field_ids && field.id >= 0).then_some(field.id);
         let repetition = if field.required { Repetition::REQUIRED } else { Repetition::OPTIONAL };
         let unwritable = |cause| Error::invalid(format!("Column {} can't be written: {cause}", field.name));
         let children: Vec<_> =
@@ -143,6 +143,8 @@ impl Builder<'_> {
             Type::Primitive(primitive) => {
                 self.leaves.push(Some((field.id, primitive.clone())));
                 let (physical, logical, length) = leaf_type(primitive)?;
+                let width = self.options.integer_widths.get(&field.id);
+                let logical = width.map(|&bits| LogicalType::integer(bits as i8, true)).or(logical);
                 let mut leaf = ParquetType::primitive_type_builder(name, physical)
                     .with_logical_type(logical)
                     .with_length(length);

@@ -43,10 +43,12 @@ pub struct WriteOptions {
     pub fields: Vec<Field>,
     pub spec: PartitionSpec,
     pub name_file: NameFile,
-    /// Whether files carry field ids.
+    /// Whether files carry field ids. They never carry a negative one.
     pub field_ids: bool,
     /// By field id, for fields whose name in files is not their own.
     pub physical_names: HashMap<i32, String>,
+    /// By field id, the bits of `int` fields that are narrower, as Delta's `byte` and `short` are.
+    pub integer_widths: HashMap<i32, u8>,
     /// Leaves the columns of identity partitions out of the files, as Delta does.
     pub omit_partition_columns: bool,
     pub metrics: MetricsModes,
@@ -65,6 +67,7 @@ impl WriteOptions {
             name_file: Arc::new(move |_| folder.join(&format!("{}.parquet", Uuid::new_v4()))),
             field_ids: true,
             physical_names: HashMap::new(),
+            integer_widths: HashMap::new(),
             omit_partition_columns: false,
             metrics: MetricsModes::default(),
             target_file_bytes: 512 << 20,

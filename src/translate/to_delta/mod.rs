@@ -14,8 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use history::{Change, Position};
 pub use layout::{Layout, Naming, needs_every_footer};
+pub use partition::text as partition_text;
 pub use protocol::{Features, mirror_form};
 pub use shape::Shape;
+pub use stats::StatsWriter;
 
 use crate::error::{Error, Result};
 use crate::iceberg::manifest::{DataFile, FileFormat};

@@ -26,7 +26,7 @@ pub(super) fn value(metadata: &TableMetadata, column: &Column, file: &DataFile) 
     })
 }
 
-pub(super) fn text(of_type: &T, value: &Value) -> Option<String> {
+pub fn text(of_type: &T, value: &Value) -> Option<String> {
     Some(match (of_type, value) {
         (T::Date, Value::Int(days)) => date(*days)?.to_string(),
         // Without a zone, readers would take an instant to be in their own.

@@ -1,5 +1,6 @@
 //! A file's metrics as Delta statistics. A missing bound costs speed, and a wrong one loses rows.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display, Write};
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Timelike};
@@ -7,14 +8,14 @@ use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Timelike};
 use super::columns::{Column, Kind, identity_position};
 use crate::iceberg::manifest::{Bounds, DataFile};
 use crate::iceberg::metadata::TableMetadata;
-use crate::iceberg::types::PrimitiveType as T;
+use crate::iceberg::types::{Field, PrimitiveType as T, Type};
 use crate::iceberg::value::Value;
 
 /// Some readers parse a bound as a double, which keeps this many digits.
 const EXACT_DECIMAL_LIMIT: u128 = 10_u128.pow(15);
 const SECTIONS: [&str; 3] = ["minValues", "maxValues", "nullCount"];
 
-pub(super) struct StatsWriter(Vec<Node>);
+pub struct StatsWriter(Vec<Node>);
 
 struct Node {
     /// `"physical name":`
@@ -47,7 +48,7 @@ enum End {
 }
 
 impl StatsWriter {
-    pub fn new(metadata: &TableMetadata, columns: &[Column]) -> Self {
+    pub(super) fn new(metadata: &TableMetadata, columns: &[Column]) -> Self {
         let node = |column: &Column| {
             let content = match &column.kind {
                 Kind::Struct(fields) => Content::Struct(Self::new(metadata, fields).0),
@@ -69,6 +70,22 @@ impl StatsWriter {
             })
         };
         Self(columns.iter().filter_map(node).collect())
+    }
+
+    /// For files that hold these fields, under their own names or those in `physical_names`.
+    pub fn of_fields(fields: &[Field], physical_names: &HashMap<i32, String>) -> Self {
+        let node = |field: &Field| {
+            let content = match &field.field_type {
+                Type::Struct(nested) => Content::Struct(Self::of_fields(&nested.fields, physical_names).0),
+                Type::Primitive(of_type) => {
+                    Content::Leaf(Leaf { id: field.id, of_type: of_type.clone(), identities: Vec::new() })
+                }
+                _ => return None,
+            };
+            let name = physical_names.get(&field.id).unwrap_or(&field.name);
+            Some(Node { key: format!("{}:", serde_json::Value::from(name.as_str())), content })
+        };
+        Self(fields.iter().filter_map(node).collect())
     }
 
     pub fn write(&self, file: &DataFile, rows: u64, has_vector: bool) -> String {

@@ -1,0 +1,224 @@
+//! What Sandur needs when it is itself the writer of a table, of any kind.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::connections::Purpose;
+use super::folders::update_claims;
+use super::namespaces::{ensure_levels, refuse_if_read_only};
+use super::shortcuts::{Detector, ShortcutOptions};
+use super::{Catalog, Change, Edit};
+use crate::access::{Call, Level};
+use crate::clock::now_ms;
+use crate::error::{Error, ErrorKind, Result};
+use crate::iceberg::folder::{self, Look};
+use crate::iceberg::manifest::ReadBudget;
+use crate::iceberg::produce::Proposal;
+use crate::iceberg::scan::{PathResolver, TableReader};
+use crate::names::Identifier;
+use crate::state::{Area, Entry, Id, Kind, NewEntry, Shortcut, State};
+use crate::storage::{Location, Store};
+
+/// A table that the caller may write to, as the database has it now.
+pub struct Writable {
+    pub entry: Entry,
+    /// Writes to the table's folder, and reads its other areas.
+    pub store: Store,
+    warehouse: String,
+}
+
+/// The current version of an Iceberg table, as its owner has it.
+pub struct IcebergBase {
+    pub reader: TableReader,
+    /// The metadata file of a table in a folder, and its number.
+    hadoop: Option<(Location, u64)>,
+}
+
+/// A folder in which the caller may make a table that the folder itself decides the version of.
+pub struct Site {
+    pub store: Store,
+    /// The kind of the table that is there already.
+    pub found: Option<Kind>,
+    /// Whether there are any files.
+    pub is_occupied: bool,
+    area: Area,
+    id: Id,
+    warehouse: Id,
+    is_owned: bool,
+}
+
+impl Site {
+    pub fn folder(&self) -> &Location {
+        &self.area.folder
+    }
+}
+
+impl Catalog {
+    /// Reads `entry` again, and refuses it if the caller or its connection may not write.
+    pub async fn writable(&self, call: &Call, warehouse: &str, entry: &Entry) -> Result<Writable> {
+        let entry = self.reread(entry).await?;
+        let name = &entry.identifier;
+        call.caller.require(Level::Write, &entry.lineage, name)?;
+        let read_only =
+            |cause: String| Err(Error::refused("read-only", format!("{name} is read-only: {cause}")));
+        let connection = self.connections.get(entry.area.connection).await?;
+        if connection.settings.read_only {
+            return read_only(format!("so is its connection, {}", connection.settings.name));
+        }
+        if entry.shortcut.as_ref().is_some_and(|link| link.pinned.is_some())
+            || ShortcutOptions::of(&entry)?.moved
+        {
+            return read_only("it is linked at one metadata file, or as `moved`".to_owned());
+        }
+        if entry.is_discovered() {
+            let warehouse = self.warehouse(call, warehouse).await?;
+            self.db
+                .namespace(warehouse.id, &name.namespace)
+                .await?
+                .iter()
+                .try_for_each(refuse_if_read_only)?;
+        }
+        let others = self.store_of(&entry.extra_areas).await?.read_only();
+        let store = others.and(&self.store_of([&entry.area]).await?);
+        Ok(Writable { entry, store, warehouse: warehouse.to_owned() })
+    }
+
+    pub async fn iceberg_base(&self, call: &Call, table: &Writable) -> Result<IcebergBase> {
+        if table.entry.kind != Kind::IcebergFolder {
+            let loaded = self.open(call, table.entry.clone()).await?;
+            return Ok(IcebergBase { reader: self.table_reader(&loaded).await?, hadoop: None });
+        }
+        // Not as it loads, since what is changed for readers must not be committed.
+        let at = &table.entry.area.folder;
+        let current = Look::at(&table.store, at, None).await?.read().await?;
+        let version = current.hadoop_version()?;
+        if !Location::parse(&current.table.location).is_ok_and(|recorded| recorded == *at) {
+            let message = format!("The table in {at} was moved there from {:?}", current.table.location);
+            return Err(Error::refused("table-moved", message));
+        }
+        let paths = PathResolver::new(table.store.clone());
+        let reader = TableReader::new(Arc::new(current.table), paths, ReadBudget::default());
+        Ok(IcebergBase { reader, hadoop: Some((current.file, version)) })
+    }
+
+    /// Commits the way the table's owner does; false if another writer came first. Every error but
+    /// [`ErrorKind::CommitStateUnknown`] means that nothing was committed. Then call [`Self::announce`].
+    pub async fn commit_proposal(
+        &self,
+        call: &Call,
+        table: &Writable,
+        base: &IcebergBase,
+        Proposal { requirements, updates }: Proposal,
+        deadline: Instant,
+    ) -> Result<bool> {
+        if let Some((file, version)) = &base.hadoop {
+            let parent = Some((base.reader.metadata(), file.as_str()));
+            let next = crate::iceberg::commit::apply(parent, &requirements, &updates, now_ms())?;
+            let (Some(next), Some(version)) = (next, version.checked_add(1)) else {
+                return Err(Error::invalid("The table can have no next version"));
+            };
+            return folder::commit(&table.store, &table.entry.area.folder, version, &next, deadline).await;
+        }
+        let (catalog, warehouse, entry) = (self.clone(), table.warehouse.clone(), table.entry.clone());
+        let call = Call { receipt: None, ..call.clone() };
+        // In a task of its own, so that a timeout doesn't cut it off halfway.
+        let commit = tokio::spawn(async move {
+            if entry.kind == Kind::Remote {
+                return catalog.commit_remotely(&entry, &requirements, &updates).await;
+            }
+            let change = Change { identifier: entry.identifier, edit: Edit::Table { requirements, updates } };
+            catalog.commit(&call, &warehouse, &[change]).await.map(drop)
+        });
+        match timeout_at(deadline, commit).await {
+            Ok(Ok(Ok(()))) => Ok(true),
+            Ok(Ok(Err(error))) if error.kind() == ErrorKind::CommitFailed => Ok(false),
+            Ok(Ok(Err(error))) => Err(error),
+            _ => Err(Error::new(
+                ErrorKind::CommitStateUnknown,
+                "The catalog did not confirm the commit in time",
+            )),
+        }
+    }
+
+    /// Shows readers who go by a folder's version hint all that was committed on top of `base`.
+    pub async fn announce(&self, table: &Writable, base: &IcebergBase, commits: u64) -> Result<()> {
+        let Some((_, version)) = &base.hadoop else { return Ok(()) };
+        folder::move_hint(&table.store, &table.entry.area.folder, version.saturating_add(commits)).await
+    }
+
+    /// Checks that the caller may make `identifier`, at `location` or else in the warehouse. Writes nothing.
+    pub async fn site(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        identifier: &Identifier,
+        location: Option<&Location>,
+        may_make_namespace: bool,
+    ) -> Result<Site> {
+        let warehouse = self.warehouse(call, warehouse).await?;
+        match self.place_for(call, &warehouse, identifier).await {
+            Err(absent) if may_make_namespace && absent.kind() == ErrorKind::NoSuchNamespace => {
+                match self.require_manage_at(call, &warehouse, &identifier.namespace).await {
+                    Ok(nearest) => nearest.iter().try_for_each(refuse_if_read_only)?,
+                    Err(error) => return Err(if error.is_transient() { error } else { absent }),
+                }
+            }
+            place => drop(place?),
+        }
+        let id = Id::generate();
+        let area = match location {
+            Some(folder) => self.reach(call, folder, Purpose::Own).await?,
+            None => Area { folder: warehouse.area.folder.join(&id.to_string())?, ..warehouse.area.clone() },
+        };
+        let (store, mut found, mut is_occupied) = (self.store_of([&area]).await?, None, false);
+        if let Some(folder) = location {
+            self.check_linkable(folder).await?;
+            is_occupied = store.list(folder).try_next().await?.is_some();
+        }
+        if is_occupied {
+            found = Detector { store: &store, options: &ShortcutOptions::default() }
+                .table_at(&area.folder)
+                .await?;
+        }
+        Ok(Site {
+            store,
+            found,
+            is_occupied,
+            area,
+            id,
+            warehouse: warehouse.id,
+            is_owned: location.is_none(),
+        })
+    }
+
+    /// Names the table that is now at `site`: as owned in the warehouse, and elsewhere as a shortcut. False
+    /// if the name has been taken.
+    pub async fn enter(&self, call: &Call, identifier: &Identifier, site: &Site, kind: Kind) -> Result<bool> {
+        let options = serde_json::to_value(ShortcutOptions::default()).map_err(Error::internal)?;
+        let mut tx = self.db.begin().await?;
+        let (namespace, _) = ensure_levels(&mut tx, site.warehouse, &identifier.namespace).await?;
+        let entry = Entry {
+            shortcut: (!site.is_owned).then_some(Shortcut {
+                options,
+                discovered: false,
+                pinned: None,
+                remote: None,
+            }),
+            ..Entry::new(site.id, &namespace.lineage, identifier.clone(), kind, site.area.clone())
+        };
+        let new = NewEntry { entry: &entry, state: State::Live, created_by: &call.caller.id };
+        if !tx.insert_entry(new).await? {
+            drop(tx);
+            if site.is_owned {
+                self.delete_folder(&site.area, || Ok(())).await?;
+            }
+            return Ok(false);
+        }
+        if site.is_owned {
+            update_claims(&mut tx, None, &entry).await?;
+        }
+        tx.commit().await.map(|()| true)
+    }
+}

@@ -1,0 +1,207 @@
+//! Rows that arrive as Parquet or Arrow.
+
+use std::fmt::Display;
+use std::io::Cursor;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, RecordBatch, downcast_dictionary_array, downcast_run_array,
+};
+use arrow::datatypes::{
+    DataType, Date32Type, Date64Type, FieldRef, Float16Type, Float32Type, Float64Type, Schema, TimeUnit,
+    TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType, TimestampSecondType,
+};
+use arrow::error::ArrowError;
+use arrow::ipc::reader::{FileReader, StreamReader};
+use arrow::util::display::array_value_to_string;
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type as Physical;
+
+use super::{check_columns, check_rows};
+use crate::error::{Error, Result};
+use crate::ingest::rows::budget::Budget;
+use crate::ingest::rows::cell::Cell;
+
+const BATCH_ROWS: usize = 4096;
+const VALUE_BYTES: usize = 8;
+
+fn unreadable(format: &str, cause: impl Display) -> Error {
+    Error::invalid(format!("The body starts as {format}, but can't be read: {:.500}", cause.to_string()))
+}
+
+pub(super) fn read_parquet(bytes: Bytes, budget: Budget) -> Result<Vec<RecordBatch>> {
+    let damaged = |cause| unreadable("Parquet", cause);
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let plain = ArrowReaderMetadata::load(&bytes, options).map_err(damaged)?;
+    let size = |count: i64| usize::try_from(count).unwrap_or(usize::MAX);
+    let mut announced = budget;
+    for chunk in plain.metadata().row_groups().iter().flat_map(|group| group.columns()) {
+        let width = usize::try_from(chunk.column_descr().type_length()).unwrap_or(0).max(VALUE_BYTES);
+        announced
+            .spend(size(chunk.num_values()).saturating_mul(width).max(size(chunk.uncompressed_size())), 1)?;
+    }
+    let mut is_int96 =
+        plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Physical::INT96);
+    let fields: Vec<_> = plain.schema().fields().iter().map(|field| as_read(field, &mut is_int96)).collect();
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    let metadata = ArrowReaderMetadata::try_new(plain.metadata().clone(), options).map_err(damaged)?;
+    let builder =
+        ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata).with_batch_size(BATCH_ROWS);
+    gather("Parquet", builder.build().map_err(damaged)?, Some(budget))
+}
+
+/// Strings stay views of their page, so that a long one which is repeated takes no room until it has been
+/// counted. INT96 is an instant, and as nanoseconds would wrap outside the years 1677 to 2262.
+fn as_read(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| as_read(field, is_int96)).collect())
+        }
+        DataType::List(element) => DataType::List(as_read(element, is_int96)),
+        DataType::Map(entries, sorted) => DataType::Map(as_read(entries, is_int96), *sorted),
+        leaf => match (is_int96.next(), leaf) {
+            (Some(true), _) => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+            (_, DataType::Utf8) => DataType::Utf8View,
+            (_, DataType::Binary) => DataType::BinaryView,
+            _ => leaf.clone(),
+        },
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+pub(super) fn read_arrow(bytes: &[u8]) -> Result<Vec<RecordBatch>> {
+    let damaged = |cause| unreadable("Arrow", cause);
+    let batches = if bytes.starts_with(b"ARROW1") {
+        gather("Arrow", FileReader::try_new(Cursor::new(bytes), None).map_err(damaged)?, None)
+    } else {
+        gather("Arrow", StreamReader::try_new(bytes, None).map_err(damaged)?, None)
+    };
+    batches.map_err(|error| {
+        if error.message().contains("IPC decompression requires") {
+            Error::invalid(
+                "The Arrow body has compressed buffers. Write it uncompressed, and gzip the whole body",
+            )
+        } else {
+            error
+        }
+    })
+}
+
+/// Without a budget, the batches are no larger than the body that they were read from.
+fn gather(
+    format: &str,
+    batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>,
+    mut budget: Option<Budget>,
+) -> Result<Vec<RecordBatch>> {
+    fn values(data: &ArrayData) -> usize {
+        data.child_data().iter().map(values).fold(data.len(), usize::saturating_add)
+    }
+    let (mut all, mut rows) = (Vec::new(), 0_usize);
+    for batch in batches {
+        let batch = batch.map_err(|cause| unreadable(format, cause))?;
+        rows = rows.saturating_add(batch.num_rows());
+        check_rows(rows).and(check_columns(batch.num_columns()))?;
+        if let Some(budget) = &mut budget {
+            batch
+                .columns()
+                .iter()
+                .try_for_each(|column| budget.spend(values(&column.to_data()), VALUE_BYTES))?;
+        }
+        all.extend((batch.num_rows() > 0).then_some(batch));
+    }
+    Ok(all)
+}
+
+pub(in crate::ingest::rows) fn cell<'a>(
+    array: &'a dyn Array,
+    row: usize,
+    budget: &mut Budget,
+) -> Result<Cell<'a>> {
+    let list = |values: &'a ArrayRef, start: i64, end: i64, budget: &mut Budget| {
+        let items = start as usize..end as usize;
+        budget.spend(items.len(), size_of::<Cell>())?;
+        items.map(|item| cell(values, item, budget)).collect::<Result<Vec<_>>>()
+    };
+    let shown = || array_value_to_string(array, row).map_err(|cause| unreadable("Arrow", cause));
+    let time = |count: i64, unit: i128, zone: bool| Cell::Timestamp {
+        nanos: i128::from(count) * unit,
+        has_zone: zone,
+    };
+    let found = match array.data_type() {
+        DataType::Null => Cell::Null,
+        _ if array.is_null(row) => Cell::Null,
+        DataType::Boolean => Cell::Boolean(array.as_boolean().value(row)),
+        DataType::Float16 => Cell::Float(array.as_primitive::<Float16Type>().value(row).into()),
+        DataType::Float32 => Cell::Float(array.as_primitive::<Float32Type>().value(row).into()),
+        DataType::Float64 => Cell::Float(array.as_primitive::<Float64Type>().value(row)),
+        number if number.is_numeric() => Cell::Number(shown()?.into()),
+        DataType::Utf8 => Cell::Text(array.as_string::<i32>().value(row).into()),
+        DataType::LargeUtf8 => Cell::Text(array.as_string::<i64>().value(row).into()),
+        DataType::Utf8View => Cell::Text(array.as_string_view().value(row).into()),
+        DataType::Binary => Cell::Bytes(array.as_binary::<i32>().value(row)),
+        DataType::LargeBinary => Cell::Bytes(array.as_binary::<i64>().value(row)),
+        DataType::BinaryView => Cell::Bytes(array.as_binary_view().value(row)),
+        DataType::FixedSizeBinary(_) => Cell::Bytes(array.as_fixed_size_binary().value(row)),
+        DataType::Date32 => Cell::Date(array.as_primitive::<Date32Type>().value(row)),
+        DataType::Date64 => time(array.as_primitive::<Date64Type>().value(row), 1_000_000, false),
+        DataType::Timestamp(unit, zone) => {
+            let (count, nanos) = match unit {
+                TimeUnit::Second => (array.as_primitive::<TimestampSecondType>().value(row), 1_000_000_000),
+                TimeUnit::Millisecond => {
+                    (array.as_primitive::<TimestampMillisecondType>().value(row), 1_000_000)
+                }
+                TimeUnit::Microsecond => (array.as_primitive::<TimestampMicrosecondType>().value(row), 1000),
+                TimeUnit::Nanosecond => (array.as_primitive::<TimestampNanosecondType>().value(row), 1),
+            };
+            time(count, nanos, zone.is_some())
+        }
+        DataType::List(_) => {
+            let (lists, ends) = (array.as_list::<i32>(), array.as_list::<i32>().value_offsets());
+            Cell::List(list(lists.values(), ends[row].into(), ends[row + 1].into(), budget)?)
+        }
+        DataType::LargeList(_) => {
+            let (lists, ends) = (array.as_list::<i64>(), array.as_list::<i64>().value_offsets());
+            Cell::List(list(lists.values(), ends[row], ends[row + 1], budget)?)
+        }
+        DataType::FixedSizeList(_, length) => {
+            let (start, length) = (row as i64 * i64::from(*length), i64::from(*length));
+            Cell::List(list(array.as_fixed_size_list().values(), start, start + length, budget)?)
+        }
+        DataType::Map(..) => {
+            let (maps, ends) = (array.as_map(), array.as_map().value_offsets());
+            let (start, end) = (ends[row].into(), ends[row + 1].into());
+            let keys = list(maps.keys(), start, end, budget)?;
+            Cell::Members(keys.into_iter().zip(list(maps.values(), start, end, budget)?).collect())
+        }
+        DataType::Struct(fields) => {
+            budget.spend(fields.len(), size_of::<(Cell, Cell)>())?;
+            let members = fields.iter().zip(array.as_struct().columns()).map(|(field, column)| {
+                Ok((Cell::Text(field.name().as_str().into()), cell(column, row, budget)?))
+            });
+            Cell::Members(members.collect::<Result<_>>()?)
+        }
+        DataType::Dictionary(..) => downcast_dictionary_array! {
+            array => return array.key(row).map_or(Ok(Cell::Null), |key| cell(array.values(), key, budget)),
+            _ => Cell::Null
+        },
+        DataType::RunEndEncoded(..) => downcast_run_array! {
+            array => return cell(array.values(), array.get_physical_index(row), budget),
+            _ => Cell::Null
+        },
+        DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) | DataType::Interval(_) => {
+            Cell::Text(shown()?.into())
+        }
+        other => {
+            return Err(Error::invalid(format!("Arrow's type {other} isn't supported. Cast the column")));
+        }
+    };
+    match &found {
+        Cell::Text(text) => budget.spend(text.len(), 1)?,
+        Cell::Bytes(bytes) => budget.spend(bytes.len(), 1)?,
+        _ => {}
+    }
+    Ok(found)
+}

@@ -1,0 +1,94 @@
+use super::*;
+
+#[tokio::test]
+async fn keys_outlive_their_snapshots_and_go_with_their_table() {
+    let server = Server::with_namespace().await;
+    let mut ids = Vec::new();
+    for key in ["a", "b", "c"] {
+        let answer = send(&keyed(&server, key), "t", "", json!({"id": key})).await.ok();
+        ids.push(answer["version"].as_str().unwrap().parse::<i64>().unwrap());
+    }
+    server
+        .post(&route("t"), updates(json!([{"action": "remove-snapshots", "snapshot-ids": ids[..2]}])))
+        .await
+        .ok();
+    let again = send(&keyed(&server, "a"), "t", "", json!({"id": "a"})).await.ok();
+    assert_eq!((&again["already-committed"], &again["version"]), (&json!(true), &json!(ids[0].to_string())));
+
+    server.delete(&route("t")).await.ok();
+    assert_eq!(send(&keyed(&server, "a"), "t", "", json!({"id": "a"})).await.ok()["created"], true);
+    assert_eq!(row_count(&server, "t").await, 1);
+}
+
+#[tokio::test]
+async fn a_key_that_only_the_table_knows_is_kept_before_the_next_commit_replaces_it() {
+    let (first, second) = (Server::with_namespace().await, Server::with_namespace().await);
+    let lake = first.connect_folder("lake").await;
+    second.post("/admin/v1/connections", json!({"name": "lake", "url": lake})).await.ok();
+    let (first, second) = (first.site.clone(), second.site.clone());
+    // Two databases, one caller: the second has missed the first commit, as after a crash right behind it.
+    let servers = [first, second].map(|site| site.spawn(site.serve().arg("--no-auth")));
+    let query = format!("layout=folder&location={lake}/t");
+    send(&keyed(&servers[0], "a"), "t", &query, json!({"id": 1})).await.ok();
+    std::fs::write(servers[0].site.path("lake/t/metadata/version-hint.text"), "1").unwrap();
+
+    assert_eq!(
+        send(&keyed(&servers[1], "a"), "t", &query, json!({"id": 1})).await.ok()["already-committed"],
+        true
+    );
+    let hint = std::fs::read_to_string(servers[0].site.path("lake/t/metadata/version-hint.text"));
+    assert_eq!(hint.unwrap(), "2");
+    send(&keyed(&servers[1], "b"), "t", &query, json!({"id": 2})).await.ok();
+    assert_eq!(
+        send(&keyed(&servers[1], "a"), "t", &query, json!({"id": 1})).await.ok()["already-committed"],
+        true
+    );
+    assert_eq!(row_count(&servers[1], "t").await, 2);
+}
+
+#[tokio::test]
+async fn a_folder_that_a_catalog_commits_to_is_refused() {
+    let server = Server::with_namespace().await;
+    let lake = server.connect_folder("lake").await;
+    send(&server, "t", &format!("location={lake}/t"), json!({"id": 1})).await.ok();
+    server.delete(&route("t")).await.ok();
+    let before = files_in(&server.site.path("lake"));
+    send(&server, "t", &format!("location={lake}/t"), json!({"id": 1}))
+        .await
+        .fails(400, "holds an Iceberg table");
+    let query = format!("layout=folder&location={lake}/t");
+    send(&server, "t", &query, json!({"id": 1})).await.fails(400, "not-a-hadoop-table");
+    assert_eq!(files_in(&server.site.path("lake")), before);
+}
+
+#[tokio::test]
+async fn rows_for_a_linked_table_are_committed_through_its_own_catalog() {
+    let theirs = Server::with_namespace().await;
+    let lake = theirs.connect_folder("lake").await;
+    send(&theirs, "t", &format!("location={lake}/t"), json!({"id": 1})).await.ok();
+    let ours = Site::new().await.start(&["--allow-outbound", "127.0.0.1/32"]).await;
+    ours.post("/admin/v1/connections", json!({"name": "lake", "url": lake})).await.ok();
+    let sign_in = json!({"type": "oauth2", "client-id": "admin", "client-secret": ADMIN_SECRET});
+    let import =
+        json!({"name": "i", "connection": "lake", "catalog": {"url": theirs.url, "sign-in": sign_in}});
+    ours.post(&format!("{W}/imports"), import).await.ok();
+    let tables = json!({"tables": [{"namespace": ["ns"], "name": "t"}], "mode": "link"});
+    let review = ours.post(&format!("{W}/imports/i/review"), tables).await.ok();
+    let run = json!({"review-id": review["review-id"], "namespace": ["ns"], "mode": "link"});
+    assert_eq!(ours.post(&format!("{W}/imports/i/run?wait=true"), run).await.ok()["status"], "succeeded");
+
+    for is_new in [true, false] {
+        let answer =
+            send(&keyed(&ours, "a"), "t", "add-columns=true", json!({"id": 2, "note": "x"})).await.ok();
+        let metadata = theirs.metadata(&route("t")).await;
+        assert_eq!(
+            (&answer["committed"], &answer["version"]),
+            (&json!(is_new), &json!(metadata["current-snapshot-id"].to_string()))
+        );
+        assert_eq!(
+            (&metadata["current-schema-id"], &metadata["properties"]["gc.enabled"]),
+            (&json!(1), &Value::Null)
+        );
+    }
+    assert_eq!(row_count(&theirs, "t").await, 2);
+}
