@@ -152,7 +152,7 @@ def sandur(request: pytest.FixtureRequest) -> Sandur:
 @pytest.fixture(scope="session")
 def shared_sandur(start_lasting_sandur: Callable[..., Sandur], postgres: Postgres, minio: Minio) -> Sandur:
     """One server on Postgres and MinIO for the whole run. Tests keep to namespaces of their own."""
-    return start_lasting_sandur(database_url=postgres.new_database(), minio=minio)
+    return start_lasting_sandur("--gateway-listen=127.0.0.1:0", database_url=postgres.new_database(), minio=minio)
 
 
 @pytest.fixture(scope="session")

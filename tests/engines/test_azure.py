@@ -11,7 +11,8 @@ from azure.storage.blob._shared_access_signature import BlobSharedAccessSignatur
 from deltalake import DeltaTable, write_deltalake
 
 from harness.azurite import Azurite
-from harness.clients import pyiceberg_catalog
+from harness.clients import pyiceberg_catalog, read_delta
+from harness.delta_readers import Endpoint
 from harness.process import wait_until
 from harness.rows import assert_same_rows
 from harness.sandur import Sandur, error_message
@@ -137,3 +138,17 @@ def test_a_directory_sas_is_the_one_that_microsofts_sdk_makes(lake, azurite):
         sdd=2,
     )
     assert ours == dict(parse_qsl(theirs))
+
+
+def test_an_azure_table_reads_as_delta_through_the_gateway_and_gets_a_mirror(start_sandur, azurite):
+    lake = Lake(start_sandur("--gateway-listen=127.0.0.1:0", "--no-auth"), azurite, azurite.new_container())
+    lake.connect(**{"account-key": azurite.account_key})
+    catalog = lake.catalog()
+    catalog.create_namespace("sales")
+    catalog.create_table("sales.orders", ROWS.schema).append(ROWS)
+    gateway = Endpoint(lake.server.gateway_url, "any", "key")
+    assert_same_rows(read_delta("s3://azure/sales/orders", options=gateway.options), ROWS)
+    with gateway.duckdb() as duck:
+        assert_same_rows(duck.arrow("FROM delta_scan('s3://azure/sales/orders')"), ROWS)
+    lake.server.call("PUT", "/admin/v1/warehouses/azure/namespaces/sales/tables/orders/mirror")
+    assert any(blob.endswith(f"_delta_log/{0:020}.json") for blob in lake.blobs())

@@ -73,8 +73,12 @@ class DuckDb:
 
 def read_delta(location: Path | str, version: int | None = None, options: dict[str, str] | None = None) -> pa.Table:
     """Rows according to deltalake, whose other ways to read ignore or refuse some table features."""
-    table = DeltaTable(location, version=version, storage_options=options)
-    rows = pa.table(QueryBuilder().register("t", table).execute("SELECT * FROM t").read_all())
+    return query_delta(DeltaTable(location, version=version, storage_options=options), "SELECT * FROM t")
+
+
+def query_delta(table: DeltaTable, sql: str) -> pa.Table:
+    """The query knows the table as `t`."""
+    rows = pa.table(QueryBuilder().register("t", table).execute(sql).read_all())
     return rows.cast(pa.schema(_without_views(pa.struct(rows.schema))))
 
 

@@ -64,6 +64,11 @@ def duckdb_reader(duck: DuckDb, name: str, snapshot_id: int | None = None) -> Re
     source = quoted("sandur", *name.split("."))
     if snapshot_id is not None:
         source += f" AT (VERSION => {snapshot_id})"
+    return duckdb_source_reader(duck, source)
+
+
+def duckdb_source_reader(duck: DuckDb, source: str) -> Reader:
+    """`source` is what follows FROM."""
 
     def read(columns: list[str], where: Filter | None) -> pa.Table:
         query = f"SELECT {', '.join(map(quoted, columns))} FROM {source}"

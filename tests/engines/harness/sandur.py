@@ -100,6 +100,11 @@ class Sandur:
         return f"http://127.0.0.1:{self.port}"
 
     @property
+    def gateway_url(self) -> str:
+        """Of a server that was started with `--gateway-listen`."""
+        return self.process.wait_for_output(r"The gateway for Delta readers is on (\S+)\s")[1]
+
+    @property
     def log(self) -> str:
         """What this server and its replicas have logged, over all their starts."""
         return "".join([run.stderr for run in self._runs] + [replica.log for replica in self._replicas])

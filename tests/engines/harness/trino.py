@@ -19,6 +19,7 @@ class Trino:
 
     def __init__(self, folder: Path, sandur: Sandur) -> None:
         assert sandur.minio, "Trino needs a server whose warehouse is on MinIO"
+        self.folder = folder
         self._start(folder)
         try:
             self._add_catalogs(folder, sandur, sandur.minio)
