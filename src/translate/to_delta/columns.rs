@@ -236,9 +236,10 @@ impl<'a> Survey<'a> {
         for (_, stored) in found {
             let (code, details) = match fit(of_type, stored.kind) {
                 Fit::Exact => continue,
-                Fit::Narrower => {
-                    ("narrower-files", "Some files store it in a narrower type, on which Spark may fail")
-                }
+                Fit::Narrower => (
+                    "narrower-files",
+                    "Some files store it in a narrower type, on which Spark, and a filter in Trino, may fail",
+                ),
                 Fit::Nanoseconds => (
                     "nanosecond-timestamps",
                     "Some files store nanoseconds, which readers may reject or misread",

@@ -38,7 +38,8 @@ impl Features {
         let mapping = "Files don't have the table's column names, so the table has column mapping. Polars and \
                        deltalake's PyArrow methods refuse it; deltalake's QueryBuilder reads it";
         let vectors = "Deleted rows are in deletion vectors. deltalake's PyArrow methods refuse the table; its \
-                       QueryBuilder reads it";
+                       QueryBuilder reads it. With column mapping too, Trino 434 fails on a column that a file \
+                       with deleted rows lacks";
         let limits = [
             (self.column_mapping, "column-mapping", mapping),
             (self.deletion_vectors, "deletion-vectors", vectors),
