@@ -12,7 +12,9 @@ mod projection;
 mod reader;
 mod write;
 
-pub use canonical::{array_from_json, arrow_schema, arrow_type, value_at};
+#[cfg(test)]
+pub use canonical::value_at;
+pub use canonical::{array_from_json, arrow_schema, arrow_type};
 pub use deletes::deleted_positions;
 pub use reader::{RowReader, position_field};
 pub use write::{RowWriter, WriteOptions, discard};

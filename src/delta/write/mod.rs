@@ -10,7 +10,7 @@ mod vectors;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use actions::{Action, AddFile, CommitInfo, RemoveFile, TableDefinition, Transaction};
-pub use checkpoint::{Checkpoint, CheckpointWriter, with_protocol};
+pub use checkpoint::{CheckpointWriter, with_protocol};
 pub use vectors::VectorFileWriter;
 
 pub const LAST_CHECKPOINT_PATH: &str = "_delta_log/_last_checkpoint";
