@@ -80,6 +80,14 @@ impl Catalog {
                 .iter()
                 .try_for_each(refuse_if_read_only)?;
         }
+        // Otherwise `read` on a connection would be enough: link its table in one's own namespace, and write.
+        if entry.shortcut.as_ref().is_some_and(|link| !link.linked_by_writer) {
+            call.caller.require(
+                Level::Write,
+                &[entry.area.connection],
+                format_args!("the connection of {name}"),
+            )?;
+        }
         let others = self.store_of(&entry.extra_areas).await?.read_only();
         let store = others.and(&self.store_of([&entry.area]).await?);
         Ok(Writable { entry, store, warehouse: warehouse.to_owned() })
@@ -201,6 +209,7 @@ impl Catalog {
         let (namespace, _) = ensure_levels(&mut tx, site.warehouse, &identifier.namespace).await?;
         let entry = Entry {
             shortcut: (!site.is_owned).then_some(Shortcut {
+                linked_by_writer: true,
                 options,
                 discovered: false,
                 pinned: None,

@@ -74,6 +74,8 @@ pub struct Shortcut {
     pub options: serde_json::Value,
     /// Found in its namespace's folder, and gone when its own folder is.
     pub discovered: bool,
+    /// Whoever linked it held `write` on its connection, so a grant on the table is enough to send it rows.
+    pub linked_by_writer: bool,
     /// The one metadata file that an Iceberg folder is shown at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned: Option<Location>,

@@ -31,6 +31,8 @@ pub struct FolderLink {
     pub read_only: bool,
     /// The namespace was found in its parent's folder, and goes when its own folder does.
     pub discovered: bool,
+    /// Whoever linked it held `write` on its connection.
+    pub linked_by_writer: bool,
 }
 
 fn namespace(row: &Row) -> Result<Namespace> {

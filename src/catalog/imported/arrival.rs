@@ -59,7 +59,13 @@ impl Arrival {
         let (area, extra) = first_and_rest(areas)?;
         let after = Entry {
             extra_areas: extra,
-            shortcut: Some(Shortcut { options: options.to_stored()?, discovered: false, pinned, remote }),
+            shortcut: Some(Shortcut {
+                options: options.to_stored()?,
+                discovered: false,
+                linked_by_writer: false,
+                pinned,
+                remote,
+            }),
             ..Entry::new(Id::generate(), &[], identifier, kind, area)
         };
         Ok(Self(Swap { before: None, after, version: None }))

@@ -127,6 +127,7 @@ impl Catalog {
         let entry = Entry {
             extra_areas: link.extra_roots.clone(),
             shortcut: Some(Shortcut {
+                linked_by_writer: link.linked_by_writer,
                 options: link.options.clone(),
                 discovered: true,
                 pinned: None,

@@ -177,6 +177,7 @@ impl Catalog {
             None => Default::default(),
         };
         let link = FolderLink {
+            linked_by_writer: false,
             area,
             extra_roots: Vec::new(),
             options: options.to_stored()?,
@@ -195,12 +196,14 @@ async fn store_shortcut(tx: &mut Tx, call: &Call, warehouse: Id, shortcut: &Chec
     let (namespace, _) = ensure_levels(tx, warehouse, &shortcut.spec.namespace).await?;
     let (area, extra_roots, options) =
         (shortcut.area.clone(), shortcut.extra_roots.clone(), shortcut.spec.options.to_stored()?);
+    let linked_by_writer = call.caller.holds(Level::Write, &[area.connection]);
     if let Some((identifier, kind)) = &shortcut.table {
         let entry = Entry {
             extra_areas: extra_roots,
             shortcut: Some(Shortcut {
                 options,
                 discovered: false,
+                linked_by_writer,
                 pinned: shortcut.pinned.clone(),
                 remote: None,
             }),
@@ -216,6 +219,13 @@ async fn store_shortcut(tx: &mut Tx, call: &Call, warehouse: Id, shortcut: &Chec
         let message = format!("Namespace {} already follows {}", namespace.name, link.area.folder);
         return Err(Error::new(ErrorKind::AlreadyExists, message));
     }
-    let link = Some(FolderLink { area, extra_roots, options, read_only: false, discovered: false });
+    let link = Some(FolderLink {
+        area,
+        extra_roots,
+        options,
+        read_only: false,
+        discovered: false,
+        linked_by_writer,
+    });
     tx.update_namespace(&Namespace { link, ..namespace }).await
 }

@@ -81,3 +81,22 @@ async fn a_name_that_local_disk_cannot_hold_is_the_callers_fault() {
     put("run%231/a%231.csv").await.ok();
     server.delete(&format!("{FILES}/run%231?recursive")).await.ok();
 }
+
+#[tokio::test]
+async fn linking_a_table_does_not_turn_read_on_its_connection_into_write() {
+    let server = Server::with_namespace().await;
+    let lake = server.connect_folder("lake").await;
+    copy_delta_table(&server.site.path("lake/t"));
+    let user = new_client(&server, "user").await;
+    grant(&server, "user", "read", json!({"connection": "lake"})).await;
+    grant(&server, "user", "manage", json!({"namespace": ["ns"]})).await;
+    let link = |name| json!({"namespace": ["ns"], "name": name, "location": format!("{lake}/t")});
+    user.post(&format!("{W}/shortcuts"), link("own")).await.ok();
+    server.post(&format!("{W}/shortcuts"), link("given")).await.ok();
+
+    let (before, row) = (files_in(&server.site.path("lake")), json!({"customer_id": 9}));
+    let refused = user.post(&format!("{W}/namespaces/ns/tables/own/rows"), row.clone()).await;
+    refused.fails(403, "`write` grant on the connection of ns.own");
+    assert_eq!(files_in(&server.site.path("lake")), before);
+    assert_eq!(user.post(&format!("{W}/namespaces/ns/tables/given/rows"), row).await.ok()["rows-written"], 1);
+}
