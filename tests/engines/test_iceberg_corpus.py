@@ -18,7 +18,7 @@ REFUSED = {
     "duckdb-case_sensitive_names": "names-differ-in-case",
     "duckdb-hive_partitioned_table": "partition-column-missing",
     "duckdb-partition_binary": "invalid-partition-value",
-    "impala-airports_parquet": "no-field-ids",
+    "impala-airports_parquet": "missing-field-ids",
     "impala-mixed_file_format_test": "unsupported-file-format",
 }
 # The code of the notes on a table's columns.
