@@ -13,6 +13,7 @@ mod http;
 mod iceberg;
 mod import;
 mod ingest;
+mod inspect;
 mod jobs;
 mod metrics;
 mod names;
@@ -22,6 +23,7 @@ mod secret;
 mod state;
 mod storage;
 mod translate;
+mod upkeep;
 
 pub use cli::run;
 #[doc(hidden)]

@@ -25,12 +25,15 @@ use crate::error::{Error, Result, ensure};
 use crate::http::{self, Services};
 use crate::import::{Imports, Limits};
 use crate::ingest::rows::RowService;
+use crate::inspect::Inspector;
 use crate::jobs::{Jobs, Runner};
 use crate::names::NamespaceName;
 use crate::remote::Outbound;
 use crate::secret::{Secret, SecretKey};
 use crate::state::{Database, Db};
 use crate::storage::Location;
+use crate::upkeep::optimize::Optimizer;
+use crate::upkeep::vacuum::Cleaner;
 
 /// How long requests under way may take to finish after a signal to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(25);
@@ -80,6 +83,9 @@ pub(super) struct Flags {
     /// Memory for cached table metadata.
     #[arg(long, env = "SANDUR_CACHE_BYTES", value_name = "N", default_value_t = 512 << 20)]
     cache_bytes: u64,
+    /// Memory for rows while tables are optimized. Change feeds and comparisons get as much again.
+    #[arg(long, env = "SANDUR_JOB_MEMORY_BYTES", value_name = "N", default_value_t = 1 << 30)]
+    job_memory_bytes: usize,
     /// The most data files in one answer of server-side scan planning.
     #[arg(long, env = "SANDUR_PLAN_PAGE_FILES", value_name = "N", default_value = "10000")]
     plan_page_files: std::num::NonZeroUsize,
@@ -153,6 +159,12 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     catalog.handle_jobs(&mut runner);
     let imports = Imports::new(catalog.clone(), db.clone(), jobs.clone(), import_limits);
     imports.handle_jobs(&mut runner);
+    let optimizer = Optimizer::new(catalog.clone(), db.clone(), jobs.clone(), flags.job_memory_bytes);
+    optimizer.handle_jobs(&mut runner);
+    let cleaner = Cleaner::new(catalog.clone(), db.clone(), jobs.clone());
+    cleaner.handle_jobs(&mut runner);
+    let inspector = Inspector::new(catalog.clone(), db.clone(), jobs.clone(), flags.job_memory_bytes);
+    inspector.handle_jobs(&mut runner);
     let runner = tokio::spawn(runner.run(stop.clone()));
     tokio::spawn(catalog.clone().keep_house(stop.clone()));
     tokio::spawn(catalog.clone().follow_mirrors(stop.clone()));
@@ -161,6 +173,9 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
         catalog,
         access,
         imports,
+        optimizer,
+        cleaner,
+        inspector,
         jobs,
         db: db.clone(),
         max_body_bytes: flags.max_body_bytes,

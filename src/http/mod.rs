@@ -28,8 +28,11 @@ use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::import::Imports;
 use crate::ingest::rows::RowService;
+use crate::inspect::Inspector;
 use crate::jobs::Jobs;
 use crate::state::Db;
+use crate::upkeep::optimize::Optimizer;
+use crate::upkeep::vacuum::Cleaner;
 
 /// Smaller answers aren't worth compressing.
 const COMPRESS_ABOVE_BYTES: u16 = 1024;
@@ -41,6 +44,9 @@ pub struct Services {
     pub imports: Imports,
     pub jobs: Jobs,
     pub rows: RowService,
+    pub optimizer: Optimizer,
+    pub cleaner: Cleaner,
+    pub inspector: Inspector,
     pub db: Db,
     pub max_body_bytes: usize,
     /// Everyone is an administrator, and only requests meant for this machine are served.

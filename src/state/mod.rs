@@ -14,6 +14,7 @@ mod functions;
 mod garbage;
 mod grants;
 mod imports;
+pub mod inspections;
 mod jobs;
 mod landings;
 mod mirrors;

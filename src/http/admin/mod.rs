@@ -10,12 +10,15 @@ mod files;
 mod functions;
 mod grants;
 pub(super) mod imports;
+mod inspect;
 mod jobs;
 mod keys;
 mod mirrors;
+mod optimize;
 mod roles;
 mod rows;
 mod shortcuts;
+mod vacuum;
 mod warehouses;
 
 use super::routes::{Route, delete, get, patch, post, put};
@@ -24,7 +27,10 @@ use crate::catalog::mirror::Mirror;
 use crate::storage::ConnectionSettings;
 
 pub(super) fn routes() -> Vec<Route> {
-    [catalog_routes(), files::routes()].into_iter().flatten().collect()
+    [catalog_routes(), files::routes(), optimize::routes(), vacuum::routes(), inspect::routes()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn catalog_routes() -> Vec<Route> {

@@ -242,9 +242,16 @@ async fn forged_tokens(server: &Server) -> [String; 2] {
     [format!("{unsigned}.{}.", ours[1]), [ours[0], ours[1], theirs[2]].join(".")]
 }
 
+const ROUTES: &str = concat!(
+    include_str!("routes.txt"),
+    include_str!("routes_optimize.txt"),
+    include_str!("routes_vacuum.txt"),
+    include_str!("routes_inspect.txt")
+);
+
 #[test]
 fn every_route_has_a_row() {
-    let covered: BTreeSet<_> = rows(include_str!("routes.txt")).iter().map(Row::route).collect();
+    let covered: BTreeSet<_> = rows(ROUTES).iter().map(Row::route).collect();
     let served: BTreeSet<_> = sandur::route_names().into_iter().collect();
     let differing: Vec<_> = served.symmetric_difference(&covered).collect();
     assert!(
@@ -273,7 +280,7 @@ async fn every_route_lets_in_exactly_those_who_hold_what_it_needs() {
     callers.push(("admin", 5, server.clone()));
 
     let mut wrong = Vec::new();
-    for row in rows(include_str!("routes.txt")) {
+    for row in rows(ROUTES) {
         let mut scene = Scene::new(&server, &row).await;
         for (who, rank, caller) in &callers {
             let (status, text) = scene.send(caller).await;
@@ -301,7 +308,7 @@ async fn on_every_route_a_hidden_table_or_namespace_is_answered_like_an_absent_o
         grant(&server, role, "write", json!({"connection": "files"})).await;
         grant(&server, role, "read", json!({"connection": "lake"})).await;
     }
-    let mut rows = rows(include_str!("routes.txt"));
+    let mut rows = rows(ROUTES);
     rows.extend(self::rows(TAKING_A_HIDDEN_NAME));
     for row in rows.iter().filter(|row| row.path().contains("$ns") || row.body.contains("$ns")) {
         let scene = Scene::new(&server, row).await;

@@ -1,0 +1,2 @@
+-- Fingerprints of files, and comparisons.
+SELECT 1;

@@ -1,0 +1,4 @@
+//! Keeps tables tidy: optimize and vacuum, on request or on a schedule.
+
+pub mod optimize;
+pub mod vacuum;
