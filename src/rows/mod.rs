@@ -16,7 +16,7 @@ mod write;
 pub use canonical::value_at;
 pub use canonical::{array_from_json, arrow_schema, arrow_type};
 pub use deletes::deleted_positions;
-pub use reader::{RowReader, position_field};
+pub use reader::{RowReader, lineage_fields, position_field};
 pub use write::{RowWriter, WriteOptions, discard};
 #[cfg(test)]
 mod tests;

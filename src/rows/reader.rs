@@ -39,7 +39,6 @@ pub fn position_field() -> Field {
 }
 
 /// Ask for these fields to get version 3's row lineage, and write them to keep it.
-#[cfg_attr(not(test), expect(dead_code, reason = "no route rewrites files yet"))]
 pub fn lineage_fields() -> [Field; 2] {
     [(ROW_ID, "_row_id"), (LAST_UPDATED_ID, "_last_updated_sequence_number")]
         .map(|(id, name)| Field::optional(id, name, PrimitiveType::Long))
@@ -92,7 +91,6 @@ impl RowReader {
     }
 
     /// The rows at these positions of a data file, in order, whether or not they are deleted.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no route reads single rows yet"))]
     pub async fn read_positions(
         &self,
         data: &LiveFile,
