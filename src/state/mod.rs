@@ -24,6 +24,7 @@ mod receipts;
 mod roles;
 mod schedules;
 mod sql;
+pub mod upkeep_schedules;
 mod warehouses;
 
 use std::fmt;

@@ -1,0 +1,1 @@
+//! Recurring optimize and vacuum.
