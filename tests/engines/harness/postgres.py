@@ -23,7 +23,7 @@ from harness.process import Process, free_port, unique_name
 
 
 class Postgres:
-    def __init__(self) -> None:
+    def __init__(self, *, durable: bool = False, auth: str = "scram-sha-256") -> None:
         programs = (paths.cache() / "postgres").resolve()
         # Not under pytest's folder, which only its owner may enter.
         self._folder = Path(tempfile.mkdtemp(prefix="sandur-postgres-"))
@@ -37,12 +37,13 @@ class Postgres:
             options.update(user=nobody.pw_uid, group=nobody.pw_gid, extra_groups=[])
             for path in (self._folder, password_file):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
-        initdb = [f"--pgdata={data}", f"--pwfile={password_file}", "--username=sandur", "--auth=scram-sha-256"]
+        initdb = [f"--pgdata={data}", f"--pwfile={password_file}", "--username=sandur", f"--auth={auth}"]
         initdb += ["--encoding=UTF8", "--no-locale", "--no-sync"]
         subprocess.run([programs / "initdb", *initdb], check=True, stdout=subprocess.DEVNULL, **options)
-        # Tests kill Sandur, never Postgres, so nothing depends on fsync.
-        settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]
+        settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories="]
         settings += [f"--port={self.port}", "--max_connections=300"]
+        if not durable:  # Tests kill Sandur, never Postgres, so only benchmarks need fsync.
+            settings.append("--fsync=off")
         self._process = Process([programs / "postgres", "-D", data, *settings], self._folder, **options)
         self._process.wait_for_output("ready to accept connections")
 

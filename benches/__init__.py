@@ -1,0 +1,1 @@
+"""Benchmarks, each beside a baseline from the same run. `benches/run` starts them."""

@@ -1,0 +1,42 @@
+"""How long loads take while the server does heavy work."""
+
+from collections.abc import Callable, Iterator
+
+from benches import fixtures, managed, wrk
+from benches.figures import Figure, Target, check
+from benches.lab import Lab, run_job, signed_in
+from benches.sources import Sources
+from harness.imports import Import
+from harness.sandur import Sandur
+
+
+def _p99_during(lab: Lab, server: Sandur, what: str, work: Callable[[], object]) -> Figure:
+    route = managed.register(server, 100)
+    body, _ = managed.checked_load(server, route, 100)
+    wrk.warm_up(lab, server, route)
+    quiet = wrk.read(lab, server.url + route, signed_in(server), len(body))
+    busy = wrk.read(lab, server.url + route, signed_in(server), len(body), during=work)
+    remark = f"{busy.rate:,.0f} /s for {busy.seconds:.1f} s"
+    return Figure(f"p99 of loads during {what}", busy.p99, "ms", "with no other work", quiet.p99, Target(5), remark)
+
+
+def during_translation(lab: Lab) -> Iterator[Figure]:
+    sources = Sources(lab, slow=False)
+    table = fixtures.delta_table(lab.fixtures, lab.size.files, lab.size.commits)
+    server = sources.server(on_disk=False)
+    name = sources.link(server, table.folder)
+    yield _p99_during(lab, server, f"a translation of {table.files:,} files", lambda: sources.load(server, name))
+    sources.checked_load(server, name, table)
+
+
+def during_import(lab: Lab) -> Iterator[Figure]:
+    table = fixtures.delta_table(lab.fixtures, max(lab.size.files // 100, 10), 10)
+    server = Sources(lab, slow=False).server(on_disk=False)
+    source = Import(server, "sources")
+    review = source.review({"folder": table.folder.name})
+
+    def copy() -> None:
+        result = run_job(server, f"{source.route}/run", {"review-id": review["review-id"], "namespace": ["copy"]})
+        check(result["tables"][0]["rows"] == table.files * fixtures.ROWS_IN_FILE, f"Rows are missing: {result}")
+
+    yield _p99_during(lab, server, f"an import of {table.files:,} files", copy)

@@ -1,0 +1,76 @@
+"""Commits, beside plain PUTs of the same bytes."""
+
+import json
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from benches import managed, wrk
+from benches.figures import Figure, Target, check
+from benches.lab import Client, Lab, signed_in
+from benches.sizes import CLIENTS
+
+MOST_OF_THE_STORE = Target(0.7, is_minimum=True)
+SET_OWN_PROPERTY = {"requirements": [], "updates": [{"action": "set-properties", "updates": {"c<client>": "<n>"}}]}
+
+
+def _commit_from_each_client(lab: Lab, table: str) -> tuple[wrk.Totals, bytes]:
+    """Returns the totals and a metadata file as it was stored last."""
+    server = lab.server()
+    tables = f"/v1/default/namespaces/{server.new_namespace()}/tables"
+    names = [table.replace("<client>", str(client)) for client in range(CLIENTS)]
+    for name in set(names):
+        server.call("POST", tables, {"name": name, "schema": managed.SCHEMA})
+    wrk.warm_up(lab, server, f"{tables}/{names[0]}")
+    headers = {**signed_in(server), "Content-Type": "application/json"}
+    body = json.dumps(SET_OWN_PROPERTY).encode()
+    totals = wrk.write(lab, server.url, headers, CLIENTS, "POST", f"{tables}/{table}", body)
+    check(not totals.refused, f"{totals.refused} of {totals.answers} commits were refused")
+    for client, (name, accepted) in enumerate(zip(names, totals.accepted, strict=True)):
+        file = managed.stored_metadata(server, f"{tables}/{name}")
+        stored = int(json.loads(file).get("properties", {}).get(f"c{client}", 0))
+        # One more may have been under way at the end.
+        check(stored - accepted in (0, 1), f"Client {client} made {accepted} commits, but the store has {stored}")
+    server.kill()
+    return totals, file
+
+
+def _put_rate(lab: Lab, clients: int, file: bytes) -> float:
+    path = f"{lab.open_bucket()}/t<client>/metadata/<n>.json"
+    totals = wrk.write(lab, lab.minio.endpoint, {}, clients, "PUT", path, file)
+    check(not totals.refused, f"MinIO refused PUTs: {totals}")
+    return totals.rate
+
+
+def to_distinct_tables(lab: Lab) -> Iterator[Figure]:
+    ours, file = _commit_from_each_client(lab, "t<client>")
+    raw, baseline = _put_rate(lab, CLIENTS, file), f"PUTs of {len(file) / 1e3:.0f} kB"
+    yield Figure("Commits to distinct tables", ours.rate, "/s", baseline, raw, MOST_OF_THE_STORE)
+
+
+def to_one_table(lab: Lab) -> Iterator[Figure]:
+    ours, file = _commit_from_each_client(lab, "t")
+    raw, baseline = _put_rate(lab, 1, file), f"one client's PUTs of {len(file) / 1e3:.0f} kB"
+    yield Figure("Commits to one table", ours.rate, "/s", baseline, raw, MOST_OF_THE_STORE, "none refused")
+
+
+def to_large_table(lab: Lab) -> Iterator[Figure]:
+    server, snapshots, count = lab.server(), lab.size.snapshots, min(lab.size.samples, 30)
+    route = managed.register(server, snapshots)
+    location, client = server.call("GET", route)["metadata"]["location"], lab.client(server)
+
+    def append(sequence: int) -> float:
+        added = managed.snapshot(location, sequence, int(time.time() * 1000))
+        parent = {"type": "assert-ref-snapshot-id", "ref": "main", "snapshot-id": added["parent-snapshot-id"]}
+        move = {"action": "set-snapshot-ref", "ref-name": "main", "type": "branch", "snapshot-id": added["snapshot-id"]}
+        commit = {"requirements": [parent], "updates": [{"action": "add-snapshot", "snapshot": added}, move]}
+        return client.time("POST", route, commit)[0]
+
+    ours = statistics.median(append(snapshots + 1 + n) for n in range(count))
+    file = managed.stored_metadata(server, route)
+    check(len(json.loads(file)["snapshots"]) == snapshots + count, "The store lacks snapshots")
+    bucket = lab.open_bucket()
+    with closing(Client(lab.minio.endpoint)) as store:
+        raw = statistics.median(store.time("PUT", f"{bucket}/{n}.json", file)[0] for n in range(count))
+    yield Figure(f"A commit at {snapshots:,} snapshots", ours, "ms", f"PUT of {len(file) / 1e6:.1f} MB", raw, Target(2))

@@ -1,0 +1,119 @@
+"""Loading, listing and creating managed tables."""
+
+import json
+import math
+import re
+import statistics
+import subprocess
+from collections.abc import Iterator
+from contextlib import closing
+from urllib.parse import urlencode
+
+import psycopg
+
+from benches import managed, wrk
+from benches.figures import Figure, Target, check
+from benches.lab import Client, Lab, signed_in
+from benches.sizes import CLIENTS
+from harness import paths
+from harness.process import unique_name
+from harness.sandur import Sandur
+
+PAGE = 100
+
+# Copies the rows of the table `seed`, since the API would take minutes to create 100,000 tables.
+COPY_SEED = """
+WITH seed AS (SELECT * FROM entries WHERE name = 'seed'),
+copies AS (
+    SELECT gen_random_uuid()::text AS id, 't' || md5(n::text) AS name, rtrim(folder, '/') AS folder, n
+    FROM seed, generate_series(%s::int, %s::int) n
+),
+added AS (
+    INSERT INTO entries SELECT copy.* FROM seed, copies, jsonb_populate_record(NULL::entries,
+        replace(to_jsonb(seed)::text, copies.folder, copies.folder || n)::jsonb
+        || jsonb_build_object('id', copies.id, 'name', copies.name)) copy
+)
+INSERT INTO folders SELECT copy.* FROM folders JOIN seed ON owner_id = seed.id, copies,
+    jsonb_populate_record(NULL::folders, replace(to_jsonb(folders)::text, copies.folder, copies.folder || n)::jsonb
+        || jsonb_build_object('owner_id', copies.id)) copy
+"""
+
+
+def pgbench_rate(lab: Lab) -> float:
+    pgbench, url = paths.cache() / "postgres/pgbench", lab.postgres.new_database()
+    subprocess.run([pgbench, "--initialize", "--quiet", url], check=True, capture_output=True)
+    options = ["-S", "-M", "prepared", f"--client={CLIENTS}", "--jobs=2", f"--time={math.ceil(lab.size.seconds)}"]
+    output = subprocess.run([pgbench, *options, url], check=True, capture_output=True, text=True).stdout
+    return float(re.findall(r"tps = ([\d.]+)", output)[0])
+
+
+def load(lab: Lab) -> Iterator[Figure]:
+    server = lab.server()
+    route = managed.register(server, 100)
+    body, _ = managed.checked_load(server, route, 100)
+    wrk.warm_up(lab, server, route)
+    ours = wrk.read(lab, server.url + route, signed_in(server), len(body))
+    target, remark = Target(0.25, is_minimum=True), f"{len(body) / 1e3:.0f} kB each"
+    yield Figure("Loads at 100 snapshots", ours.rate, "/s", "pgbench -S -M prepared", pgbench_rate(lab), target, remark)
+    yield Figure("p99 of loads at 100 snapshots", ours.p99, "ms", "their median", ours.median, Target(5))
+
+
+def load_large(lab: Lab) -> Iterator[Figure]:
+    server, snapshots = lab.server(), lab.size.snapshots
+    route = managed.register(server, snapshots)
+    body, _ = managed.checked_load(server, route, snapshots)
+    wrk.warm_up(lab, server, route)
+    ours = wrk.read(lab, server.url + route, signed_in(server), len(body))
+    # A server that parsed or serialised for each request couldn't keep up with one that sends a file.
+    file = f"{lab.open_bucket()}/answer.json"
+    with closing(Client(lab.minio.endpoint)) as store:
+        store.time("PUT", file, body)
+    raw = wrk.read(lab, lab.minio.endpoint + file, {}, len(body))
+    target, remark = Target(1, is_minimum=True), f"{len(body) / 1e6:.1f} MB each"
+    yield Figure(f"Loads at {snapshots:,} snapshots", ours.rate, "/s", "MinIO, same bytes", raw.rate, target, remark)
+
+    def rate_of_304(route: str, snapshots: int) -> float:
+        headers = {**signed_in(server), "If-None-Match": managed.checked_load(server, route, snapshots)[1]}
+        check(server.request("GET", route, headers=headers).status_code == 304, "The ETag didn't match")
+        return wrk.read(lab, server.url + route, headers, 0).rate
+
+    large, small = rate_of_304(route, snapshots), rate_of_304(managed.register(server, 1), 1)
+    yield Figure(f"304s at {snapshots:,} snapshots", large, "/s", "at 1 snapshot", small, Target(0.9, is_minimum=True))
+
+
+def many_tables(lab: Lab) -> Iterator[Figure]:
+    database_url = lab.postgres.new_database()
+    server = lab.server(database_url=database_url)
+    route = f"/v1/default/namespaces/{server.new_namespace()}/tables"
+    server.call("POST", route, {"name": "seed", "schema": managed.SCHEMA})
+    wrk.warm_up(lab, server, f"{route}/seed")
+    few, many, present = lab.size.few_tables, lab.size.many_tables, 1
+    listing, creating = [], []
+    for count in (few, many):
+        with psycopg.connect(database_url, autocommit=True) as database:
+            database.execute(COPY_SEED, (present + 1, count))
+            database.execute("VACUUM ANALYZE")
+            database.execute("CHECKPOINT")
+        listing.append(_list_middle_page(lab, server, route, count))
+        creating.append(_create(lab, server, route))
+        present = count + lab.size.samples
+        check(len(server.call("GET", route)["identifiers"]) == present, "Created tables are missing")
+    for work, (among_few, among_many) in (("List a page of 100", listing), ("Create a table", creating)):
+        yield Figure(f"{work} among {many:,} tables", among_many, "ms", f"among {few:,}", among_few, Target(1.5))
+
+
+def _list_middle_page(lab: Lab, server: Sandur, route: str, count: int) -> float:
+    token, step = "", min(count // 2, 10_000)
+    for _ in range(count // 2 // step):
+        token = server.call("GET", route, params={"pageToken": token, "pageSize": step})["next-page-token"]
+    page = f"{route}?{urlencode({'pageToken': token, 'pageSize': PAGE})}"
+    _, body = lab.client(server).time("GET", page)
+    check(len(json.loads(body)["identifiers"]) == PAGE, "The page isn't full")
+    return wrk.read(lab, server.url + page, signed_in(server), len(body)).median
+
+
+def _create(lab: Lab, server: Sandur, route: str) -> float:
+    """One client and a fixed number, so that the count of tables stays near what is stated."""
+    client = lab.client(server)
+    tables = ({"name": unique_name("t"), "schema": managed.SCHEMA} for _ in range(lab.size.samples))
+    return statistics.median(client.time("POST", route, table)[0] for table in tables)

@@ -1,0 +1,79 @@
+"""How much work each benchmark does."""
+
+from dataclasses import dataclass
+
+CLIENTS = 16
+
+
+@dataclass(frozen=True)
+class Size:
+    seconds: float
+    """The length of each measurement of a rate."""
+    repeats: int
+    """Of work that takes seconds. The median counts."""
+    samples: int
+    """Of single requests. The median counts."""
+    snapshots: int
+    few_tables: int
+    many_tables: int
+    files: int
+    commits: int
+    """That the `files` are spread over."""
+    long_log: int
+    scan_megabytes: int
+    import_megabytes: int
+    bomb_megabytes: int
+    """Of inflated metadata, which must be above the server's limit. 0 leaves that figure out."""
+    append_versions: int
+    postgres_auth: str = "scram-sha-256"
+
+
+SIZES = {
+    "tiny": Size(
+        seconds=0.1,
+        repeats=1,
+        samples=2,
+        snapshots=200,
+        few_tables=200,
+        many_tables=400,
+        files=20,
+        commits=4,
+        long_log=30,
+        scan_megabytes=2,
+        import_megabytes=1,
+        bomb_megabytes=0,
+        append_versions=6,
+        # A debug build under load takes seconds over each SCRAM exchange.
+        postgres_auth="password",
+    ),
+    "small": Size(
+        seconds=2,
+        repeats=1,
+        samples=20,
+        snapshots=1_000,
+        few_tables=1_000,
+        many_tables=10_000,
+        files=2_000,
+        commits=20,
+        long_log=1_500,
+        scan_megabytes=50,
+        import_megabytes=50,
+        bomb_megabytes=1_000,
+        append_versions=300,
+    ),
+    "full": Size(
+        seconds=5,
+        repeats=3,
+        samples=100,
+        snapshots=10_000,
+        few_tables=1_000,
+        many_tables=100_000,
+        files=100_000,
+        commits=100,
+        long_log=50_000,
+        scan_megabytes=1_000,
+        import_megabytes=2_000,
+        bomb_megabytes=10_000,
+        append_versions=5_000,
+    ),
+}
