@@ -13,7 +13,7 @@ from harness.sandur import Sandur
 def _p99_during(lab: Lab, server: Sandur, what: str, work: Callable[[], object]) -> Figure:
     route = managed.register(server, 100)
     body, _ = managed.checked_load(server, route, 100)
-    wrk.warm_up(lab, server, route)
+    lab.warm_up(server, route)
     quiet = wrk.read(lab, server.url + route, signed_in(server), len(body))
     busy = wrk.read(lab, server.url + route, signed_in(server), len(body), during=work)
     remark = f"{busy.rate:,.0f} /s for {busy.seconds:.1f} s"

@@ -22,7 +22,7 @@ def _commit_from_each_client(lab: Lab, table: str) -> tuple[wrk.Totals, bytes]:
     names = [table.replace("<client>", str(client)) for client in range(CLIENTS)]
     for name in set(names):
         server.call("POST", tables, {"name": name, "schema": managed.SCHEMA})
-    wrk.warm_up(lab, server, f"{tables}/{names[0]}")
+    lab.warm_up(server, f"{tables}/{names[0]}")
     headers = {**signed_in(server), "Content-Type": "application/json"}
     body = json.dumps(SET_OWN_PROPERTY).encode()
     totals = wrk.write(lab, server.url, headers, CLIENTS, "POST", f"{tables}/{table}", body)

@@ -9,13 +9,16 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psycopg
+
 from benches.figures import check
-from benches.sizes import Size
+from benches.sizes import CLIENTS, Size
 from harness import paths
 from harness.minio import Minio
 from harness.postgres import Postgres
@@ -34,6 +37,7 @@ class Lab:
         self.size = size
         self.fixtures = fixtures
         self.cleanup = ExitStack()
+        self.database_urls: dict[Sandur, str] = {}
         self._scratch = scratch
         self._lasting = lasting
 
@@ -51,18 +55,28 @@ class Lab:
         self.cleanup.callback(shutil.rmtree, folder)
         return folder
 
-    def server(
-        self, *arguments: str, on_disk: bool = False, database_url: str = "", env: Mapping[str, str] | None = None
-    ) -> Sandur:
+    def server(self, *arguments: str, on_disk: bool = False, env: Mapping[str, str] | None = None) -> Sandur:
         """With sign-in, a new database, and a warehouse on MinIO or on local disk."""
-        server = Sandur(
-            self.folder(),
-            *arguments,
-            database_url=database_url or self.postgres.new_database(),
-            minio=None if on_disk else self.minio,
-            env=env,
-        )
+        url, minio = self.postgres.new_database(), None if on_disk else self.minio
+        server = Sandur(self.folder(), *arguments, database_url=url, minio=minio, env=env)
+        self.database_urls[server] = url
         return self.cleanup.enter_context(closing(server))
+
+    def warm_up(self, server: Sandur, route: str) -> None:
+        """Has the server open its database connections, by holding up a load from each client.
+
+        It opens them on demand, and under load that takes long enough to leave some clients out of a short run.
+        """
+        clients, deadline = [self.client(server) for _ in range(CLIENTS)], time.monotonic() + 5
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            with psycopg.connect(self.database_urls[server]) as database:
+                database.execute("LOCK TABLE entries")
+                loads = [pool.submit(client.time, "GET", route) for client in clients]
+                waiting = "SELECT FROM pg_locks WHERE NOT granted"
+                while database.execute(waiting).rowcount < CLIENTS and time.monotonic() < deadline:
+                    time.sleep(0.02)
+            for load in loads:
+                load.result()
 
     def client(self, server: Sandur) -> "Client":
         return self.cleanup.enter_context(closing(Client(server.url, signed_in(server))))

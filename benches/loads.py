@@ -51,7 +51,7 @@ def load(lab: Lab) -> Iterator[Figure]:
     server = lab.server()
     route = managed.register(server, 100)
     body, _ = managed.checked_load(server, route, 100)
-    wrk.warm_up(lab, server, route)
+    lab.warm_up(server, route)
     ours = wrk.read(lab, server.url + route, signed_in(server), len(body))
     target, remark = Target(0.25, is_minimum=True), f"{len(body) / 1e3:.0f} kB each"
     yield Figure("Loads at 100 snapshots", ours.rate, "/s", "pgbench -S -M prepared", pgbench_rate(lab), target, remark)
@@ -62,7 +62,7 @@ def load_large(lab: Lab) -> Iterator[Figure]:
     server, snapshots = lab.server(), lab.size.snapshots
     route = managed.register(server, snapshots)
     body, _ = managed.checked_load(server, route, snapshots)
-    wrk.warm_up(lab, server, route)
+    lab.warm_up(server, route)
     ours = wrk.read(lab, server.url + route, signed_in(server), len(body))
     # A server that parsed or serialised for each request couldn't keep up with one that sends a file.
     file = f"{lab.open_bucket()}/answer.json"
@@ -82,15 +82,14 @@ def load_large(lab: Lab) -> Iterator[Figure]:
 
 
 def many_tables(lab: Lab) -> Iterator[Figure]:
-    database_url = lab.postgres.new_database()
-    server = lab.server(database_url=database_url)
+    server = lab.server()
     route = f"/v1/default/namespaces/{server.new_namespace()}/tables"
     server.call("POST", route, {"name": "seed", "schema": managed.SCHEMA})
-    wrk.warm_up(lab, server, f"{route}/seed")
+    lab.warm_up(server, f"{route}/seed")
     few, many, present = lab.size.few_tables, lab.size.many_tables, 1
     listing, creating = [], []
     for count in (few, many):
-        with psycopg.connect(database_url, autocommit=True) as database:
+        with psycopg.connect(lab.database_urls[server], autocommit=True) as database:
             database.execute(COPY_SEED, (present + 1, count))
             database.execute("VACUUM ANALYZE")
             database.execute("CHECKPOINT")

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benches.figures import check
-from benches.lab import PATIENCE_SECONDS, Lab, signed_in
+from benches.lab import PATIENCE_SECONDS, Lab
 from benches.sizes import CLIENTS
 from harness import paths
 from harness.process import Process
-from harness.sandur import Sandur
 
 MAX_HEADER_BYTES = 1000
 MIN_SECONDS = 0.5
@@ -35,13 +34,6 @@ class Totals:
     @property
     def rate(self) -> float:
         return (self.answers - self.refused) / self.seconds
-
-
-def warm_up(lab: Lab, server: Sandur, route: str) -> None:
-    """Has the server open its database connections, which it does on demand."""
-    if lab.size.seconds >= 1:
-        arguments = ["--threads=1", f"--connections={CLIENTS}", server.url + route]
-        _run(lab, arguments, signed_in(server), lambda: time.sleep(1))
 
 
 def read(
