@@ -1,5 +1,7 @@
 //! Reads the Parquet files of a checkpoint: its parts and its sidecars.
 
+mod weight;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;

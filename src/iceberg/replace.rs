@@ -6,12 +6,13 @@ use std::mem::discriminant;
 use super::ids::{self, LAST_ADDED};
 use super::metadata::TableMetadata;
 use super::partition::UNASSIGNED_FIELD_ID;
-use super::types::{Field, Type};
+use super::types::{Field, PrimitiveType, Type};
 use super::update::Update;
 use crate::error::{Error, Result};
 
 /// The updates that lay `table` out like `model`. They suit only a commit that also replaces all rows.
-/// A column keeps its id if it keeps its name and type, so no id changes its meaning in older snapshots.
+/// A column keeps its id if it keeps its name and its type stays or widens, so no id changes its meaning
+/// in older snapshots or partition specs.
 pub fn layout_like(table: &TableMetadata, model: &TableMetadata) -> Result<Vec<Update>> {
     let mut schema = model.current_schema()?.clone();
     let mut ids = Renumbering { last: table.last_column_id, by_model: HashMap::new() };
@@ -60,6 +61,13 @@ impl Renumbering {
     }
 }
 
-fn is_alike(one: &Type, other: &Type) -> bool {
-    discriminant(one) == discriminant(other) && one.as_primitive() == other.as_primitive()
+fn is_alike(old: &Type, new: &Type) -> bool {
+    use PrimitiveType::{Decimal, Double, Float, Int, Long};
+    match (old.as_primitive(), new.as_primitive()) {
+        (Some(Int), Some(Long)) | (Some(Float), Some(Double)) => true,
+        (Some(Decimal { precision, scale }), Some(Decimal { precision: wider, scale: same })) => {
+            precision <= wider && scale == same
+        }
+        (before, after) => discriminant(old) == discriminant(new) && before == after,
+    }
 }

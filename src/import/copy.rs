@@ -67,6 +67,16 @@ impl Destination {
 }
 
 impl Reading<'_> {
+    /// `mark`, moved on past the copy's compactions while the snapshots that show them are still there.
+    /// `None` if there were none.
+    pub async fn mark_after_compaction(&self, entry: Entry, mark: &CopyMark) -> Result<Option<CopyMark>> {
+        let loaded = self.imports.catalog.open(self.call, entry).await?;
+        let table = loaded.document.table().await?;
+        let later =
+            table.current_snapshot_id.filter(|id| *id != mark.snapshot_id && mark.still_describes(table));
+        Ok(later.map(|snapshot_id| CopyMark { snapshot_id, ..mark.clone() }))
+    }
+
     /// Writes the copy's files, calling `copied` with the number of rows so far; an error from that stops it.
     /// `earlier` is how the import left the destination, unless that is blank. Also returns the number of rows.
     pub async fn copy(
@@ -152,8 +162,9 @@ fn reshaped(
     model: TableMetadata,
 ) -> Result<(TableMetadata, bool)> {
     if !mark.still_describes(copy) {
-        let message = "Its source has moved, but it has been written to since it was copied, so it isn't replaced. \
-            Detach it from the import to keep it, or remove it and import it again";
+        let message = "Its source has moved, but it has been written to since it was copied (or the snapshots that \
+            would show otherwise have expired), so it isn't replaced. Detach it from the import to keep it, or \
+            remove it and import it again";
         return Err(Error::refused("copy-modified", message));
     }
     let mut updates = layout_like(copy, &model)?;

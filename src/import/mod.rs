@@ -5,6 +5,7 @@
 
 mod copy;
 mod definition;
+mod delta;
 mod job;
 mod limits;
 mod members;

@@ -267,6 +267,12 @@ impl Reading<'_> {
     ) -> Result<((Version, Size), Contents)> {
         let opened = opened?;
         let survey = self.survey(&opened, mode, others).await?;
+        if mode == Mode::Register {
+            // Only the run knows the real name, and nothing that is checked here depends on it.
+            let name = Id::generate().to_string();
+            let target = Identifier::new(vec![name.clone()].try_into()?, name)?;
+            Box::pin(self.take_over(target, &opened)).await?;
+        }
         let columns = opened.table.current_schema()?.fields.iter().map(|field| Column {
             name: field.name.clone(),
             r#type: field.field_type.to_string(),

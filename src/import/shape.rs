@@ -19,8 +19,8 @@ use crate::storage::{Location, Store};
 use crate::translate::Note;
 
 /// They describe the source's files, or how its catalog keeps it, and would be untrue of a copy.
-const OF_THE_SOURCE: [&str; 5] =
-    [NAME_MAPPING_PROPERTY, "gc.enabled", "delta-version", "XTABLE_METADATA", "nessie.commit.id"];
+const OF_THE_SOURCE: [&str; 4] = [NAME_MAPPING_PROPERTY, "gc.enabled", "delta-version", "XTABLE_METADATA"];
+const OF_NESSIE: &str = "nessie.";
 
 /// An empty table that is laid out like the source, with ids of its own. Its location and UUID are
 /// placeholders. A column that it would lack is a refusal, and anything else a note.
@@ -115,7 +115,8 @@ fn portable_properties(
     };
     let own = table.properties.clone().into_iter();
     let (kept, left_out): (IndexMap<_, _>, IndexMap<_, _>) = own
-        .filter(|(key, _)| !OF_THE_SOURCE.contains(&key.as_str()) && !is_for_dropped_column(key))
+        .filter(|(key, _)| !OF_THE_SOURCE.contains(&key.as_str()) && !key.starts_with(OF_NESSIE))
+        .filter(|(key, _)| !is_for_dropped_column(key))
         .partition(|(key, _)| is_portable_property(key));
     if !left_out.is_empty() {
         let keys = left_out.into_keys().collect::<Vec<_>>().join(", ");

@@ -9,10 +9,10 @@ use uuid::Uuid;
 use super::limits::Limits;
 use super::{Import, Imports, Mode};
 use crate::access::Call;
-use crate::catalog::imported::{outside_connection, translate_in_memory};
+use crate::catalog::imported::outside_connection;
 use crate::catalog::shortcuts::{Detector, LinkedIceberg, ShortcutOptions};
 use crate::cpu::compute;
-use crate::delta::{self, Log, Mark};
+use crate::delta::Mark;
 use crate::error::{Error, Result};
 use crate::iceberg::folder::{Current, Look, split_location};
 use crate::iceberg::manifest::ReadBudget;
@@ -24,8 +24,6 @@ use crate::state::{Area, Kind};
 use crate::storage::{Location, Store};
 use crate::translate::Note;
 
-/// Room for Delta commits that land between a look at the log and its translation.
-const SPARE_VERSIONS: u64 = 16;
 const GC_ENABLED: &str = "gc.enabled";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -102,11 +100,13 @@ pub struct Opened {
     /// Its current snapshot, schema, spec and order are those of `version`.
     pub table: Arc<TableMetadata>,
     pub notes: Vec<Note>,
-    paths: PathResolver,
+    pub paths: PathResolver,
 }
 
 impl Opened {
     pub fn reader(&self, budget: ReadBudget) -> TableReader {
+        // A Delta table's manifests are our own, and its log has been paid for.
+        let budget = if self.kind == Kind::Delta { ReadBudget::default() } else { budget };
         TableReader::new(self.table.clone(), self.paths.clone(), budget)
     }
 }
@@ -153,7 +153,7 @@ impl<'a> Reading<'a> {
                 let (areas, store) = self.reach(&folder, options).await?;
                 let detector = Detector { store: &store, options };
                 if pinned.is_none() && detector.expect_table(&folder).await? == Kind::Delta {
-                    return open_delta(areas, store, &folder, options, mode, at).await;
+                    return self.open_delta((areas, store), &folder, options, mode, at).await;
                 }
                 let look = Look::at(&store, &folder, pinned.as_ref()).await?.within(self.budget.clone());
                 (Kind::IcebergFolder, (areas, store), folder, look.read().await?)
@@ -181,7 +181,7 @@ impl<'a> Reading<'a> {
     pub async fn open_if_moved(&self, source: &Source, known: &Version) -> Result<Option<Opened>> {
         if let (Origin::Folder { folder }, Version::Delta(mark)) = (&source.origin, known) {
             let (_, store) = self.reach(folder, &source.options).await?;
-            if delta::probe(&store, folder, Some(mark)).await? == *mark {
+            if self.is_idle_since(&store, folder, mark).await? {
                 return Ok(None);
             }
         }
@@ -237,54 +237,4 @@ fn drop_history(table: &mut TableMetadata) -> Option<Note> {
         );
         Note::table("history-not-copied", details)
     })
-}
-
-async fn open_delta(
-    areas: Vec<Area>,
-    store: Store,
-    folder: &Location,
-    options: &ShortcutOptions,
-    mode: Mode,
-    at: Option<&Version>,
-) -> Result<Opened> {
-    let mut options = ShortcutOptions { backfill: false, history: 1, ..options.clone() };
-    if mode == Mode::Copy {
-        // Our own reader needs neither bounds nor the ids that other readers do, and it reads variants.
-        (options.ignore_stats, options.keep_unsafe_columns, options.format_version) = (true, true, 3);
-    }
-    let reviewed = match at {
-        None => None,
-        Some(Version::Delta(mark)) => Some(mark),
-        Some(_) => return Err(changed_since_review("The folder has got a table of another format")),
-    };
-    if let Some(mark) = reviewed {
-        let log = delta::commits_after(&store, folder, mark).await?;
-        let newest = log.ok_or_else(|| changed_since_review("The log was replaced or cleaned"))?.mark()?;
-        let behind = newest.version.saturating_sub(mark.version);
-        options.backfill = behind > 0;
-        options.history = behind.saturating_add(SPARE_VERSIONS).try_into().unwrap_or(u32::MAX);
-    }
-    let (converted, both) = translate_in_memory(store.clone(), folder, &options).await?;
-    let (json, mut notes) = (converted.metadata_json, converted.notes);
-    let mut table = compute(move || TableMetadata::parse(&json)).await?;
-    let mark = reviewed.cloned().unwrap_or(converted.mark);
-    let tagged =
-        table.refs.get(&format!("v{}", mark.version)).and_then(|tag| table.snapshot(tag.snapshot_id));
-    let snapshot = tagged.ok_or_else(|| changed_since_review("The table's columns or log have changed"))?;
-    let (snapshot_id, schema_id) =
-        (snapshot.snapshot_id, snapshot.schema_id.unwrap_or(table.current_schema_id));
-    (table.current_snapshot_id, table.current_schema_id) = (Some(snapshot_id), schema_id);
-    if mode == Mode::Copy {
-        let log = Log::list_for(&store, folder, mark.version).await?;
-        let own = delta::Snapshot::open(&store, &log, mark.version).await?.metadata.clone();
-        // `delta.` properties steer Delta's writers. Those of the translation are dropped with the copy's shape.
-        let carried = own.properties().filter(|(key, _)| !key.to_ascii_lowercase().starts_with("delta."));
-        table.properties.retain(|key, _| !key.starts_with("write."));
-        table.properties.extend(carried.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        if mark.version > 0 {
-            notes.push(Note::table("history-not-copied", "A copy starts a history of its own"));
-        }
-    }
-    let (version, paths) = (Version::Delta(mark), PathResolver::new(both));
-    Ok(Opened { kind: Kind::Delta, areas, version, table: table.into(), notes, paths })
 }

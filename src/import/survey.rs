@@ -59,6 +59,21 @@ pub struct Survey {
     pub notes: Vec<Note>,
 }
 
+impl Survey {
+    /// A data file that was replaced, or a manifest that miscounts, must not pass for the reviewed snapshot.
+    pub fn check_rows_read(&self, read: u64) -> Result<()> {
+        let listed = self.size.rows;
+        if read == listed || (self.is_upper_bound && read < listed) {
+            return Ok(());
+        }
+        let message = format!(
+            "The table's files hold {read} rows, but its metadata lists {listed}. Restore the files that were \
+             changed, or rewrite the table"
+        );
+        Err(Error::refused("row-count-differs", message))
+    }
+}
+
 impl Reading<'_> {
     /// `others` is the size of the import's other tables. Stops at the file that passes a limit.
     pub async fn survey(&self, opened: &Opened, mode: Mode, others: Size) -> Result<Survey> {

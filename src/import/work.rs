@@ -94,8 +94,10 @@ struct Done {
     status: Status,
     size: Size,
     arrival: Option<Arrival>,
-    /// `None` if the import won't keep the table current, or has no news of it.
+    /// `None` for a table that the import won't keep current, and for a link that stays as it is.
     member: Option<Member>,
+    /// The entry for which `member` is to be stored, if it is news.
+    store_as: Option<Id>,
 }
 
 impl Action {
@@ -258,7 +260,11 @@ impl Imports {
 }
 
 impl Prepared {
-    fn add(&mut self, target: Identifier, Done { status, arrival, member, .. }: Done) -> Result<()> {
+    fn add(
+        &mut self,
+        target: Identifier,
+        Done { status, arrival, member, store_as, .. }: Done,
+    ) -> Result<()> {
         let copy = member.as_ref().filter(|member| member.copy.is_some());
         self.outcome.tables.push(TableOutcome {
             namespace: target.namespace.levels().to_vec(),
@@ -267,8 +273,8 @@ impl Prepared {
             snapshot_id: copy.and_then(|copy| copy.version.label()),
             rows: copy.map(|copy| copy.size.rows),
         });
-        if let Some((arrival, member)) = arrival.as_ref().zip(member) {
-            self.members.push((arrival.id(), to_json(&member)?));
+        if let Some((id, member)) = store_as.zip(member) {
+            self.members.push((id, to_json(&member)?));
         }
         self.arrivals.extend(arrival);
         Ok(())
@@ -281,7 +287,8 @@ impl Reading<'_> {
     /// `others` is the size of the import's other tables.
     async fn take(&self, step: Step, others: Size, report: Report<'_>) -> Result<Done> {
         let Step { target, source, reviewed, size, action } = step;
-        let unchanged = |size, member| Done { status: Status::Unchanged, size, arrival: None, member };
+        let mut unchanged =
+            Done { status: Status::Unchanged, size, arrival: None, member: None, store_as: None };
         let (status, opened, size, arrival, copy) = match action {
             Action::Copy(destination, earlier) => {
                 let opened = match (&reviewed, earlier.as_deref()) {
@@ -294,10 +301,16 @@ impl Reading<'_> {
                     (version, _) => Some(self.open(&source, Mode::Copy, version.as_ref()).await?),
                 };
                 let Some(opened) = opened else {
-                    return Ok(unchanged(
-                        earlier.as_ref().map_or(size, |old| old.size),
-                        earlier.map(|old| *old),
-                    ));
+                    if let Some(mut old) = earlier {
+                        let id = destination.entry.id;
+                        if let Some(mark) = &mut old.copy
+                            && let Some(later) = self.mark_after_compaction(destination.entry, mark).await?
+                        {
+                            (*mark, unchanged.store_as) = (later, Some(id));
+                        }
+                        (unchanged.size, unchanged.member) = (old.size, Some(*old));
+                    }
+                    return Ok(unchanged);
                 };
                 let mark = earlier.as_ref().and_then(|old| old.copy.as_ref());
                 let (size, arrival, copy) =
@@ -324,11 +337,11 @@ impl Reading<'_> {
                 (Status::Linked, opened, size, arrival, None)
             }
             // A link follows its source by itself, unless a catalog's table has gone to another folder.
-            Action::Follow(entry) if entry.kind != Kind::Remote => return Ok(unchanged(size, None)),
+            Action::Follow(entry) if entry.kind != Kind::Remote => return Ok(unchanged),
             Action::Follow(entry) => {
                 let opened = self.open(&source, Mode::Link, None).await?;
                 if entry.areas().eq(&opened.areas) {
-                    return Ok(unchanged(size, None));
+                    return Ok(unchanged);
                 }
                 let size = self.survey(&opened, Mode::Link, others).await?.size;
                 let arrival = Arrival::relink(*entry, &opened.areas)?;
@@ -337,7 +350,7 @@ impl Reading<'_> {
             Action::Register => return self.register(target, &source, reviewed.as_ref(), others).await,
         };
         let member = Member { source, version: opened.version, size, copy };
-        Ok(Done { status, size, arrival: Some(arrival), member: Some(member) })
+        Ok(Done { status, size, store_as: Some(arrival.id()), arrival: Some(arrival), member: Some(member) })
     }
 
     /// Manifests can understate their files, so the limits hold for the rows that are really read too.
@@ -354,6 +367,7 @@ impl Reading<'_> {
             |rows: u64| Size { rows, cells: rows.saturating_mul(survey.cells_in_row), ..survey.size };
         let copied = |rows: u64| self.limits.admit(others + with_rows(rows)).and_then(|()| report(rows));
         let (arrival, mark, rows) = self.copy(opened, destination, earlier, &copied).await?;
+        survey.check_rows_read(rows)?;
         Ok((with_rows(rows), arrival, mark))
     }
 
@@ -375,13 +389,23 @@ impl Reading<'_> {
     ) -> Result<Done> {
         let opened = self.open_unmoved(source, reviewed).await?;
         let size = self.survey(&opened, Mode::Register, others).await?.size;
+        let arrival = self.take_over(target, &opened).await?;
+        Ok(Done { status: Status::Registered, size, arrival: Some(arrival), member: None, store_as: None })
+    }
+
+    /// Stores nothing, so a review can try it too.
+    pub async fn take_over(&self, target: Identifier, opened: &Opened) -> Result<Arrival> {
         let Version::Iceberg { file, .. } = &opened.version else {
             return Err(Error::internal("A Delta table passed for one that can be registered"));
         };
-        let (catalog, connection, table) = (&self.imports.catalog, &self.import.connection, opened.table);
+        let (catalog, connection, table) =
+            (&self.imports.catalog, &self.import.connection, opened.table.clone());
         let budget = self.limits.budget();
-        let arrival =
-            catalog.take_over(self.call, connection, target, &opened.areas, (file, table), &budget).await?;
-        Ok(Done { status: Status::Registered, size, arrival: Some(arrival), member: None })
+        let taken =
+            catalog.take_over(self.call, connection, target, &opened.areas, (file, table), &budget).await;
+        taken.map_err(|error| match error.code() {
+            None if !error.is_transient() => error.with_code("cannot-register"),
+            _ => error,
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
 use crate::error::{Error, Result, ensure};
@@ -52,9 +52,14 @@ pub enum SignIn {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         scope: Option<String>,
         /// The catalog's `/v1/oauth/tokens` by default.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "in_full")]
         token_url: Option<Endpoint>,
     },
+}
+
+/// An endpoint's usual form drops a trailing slash, which some providers' token URLs need.
+fn in_full<S: Serializer>(url: &Option<Endpoint>, serializer: S) -> Result<S::Ok, S::Error> {
+    url.as_ref().map(|url| url.url().as_str()).serialize(serializer)
 }
 
 impl Default for SignIn {

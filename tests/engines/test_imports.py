@@ -8,10 +8,13 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import DayTransform, IdentityTransform
+from pyiceberg.types import LongType, StringType
 
 from harness.clients import DuckDb, pyiceberg_catalog, quoted
 from harness.corpus import read_index
@@ -134,6 +137,83 @@ def test_a_delta_table_keeps_its_partitioning_comment_and_own_properties(server,
     assert_same_rows(copy.scan().to_arrow(), ROWS)
     assert [field.name for field in copy.spec().fields] == ["id"]
     assert copy.properties == {"comment": "Orders", "write.parquet.compression-codec": "zstd"}
+
+
+def table_in_folder(folder, rows):
+    """An empty Iceberg table in `folder`/t, whose catalog Sandur knows nothing of."""
+    catalog = SqlCatalog("source", uri=f"sqlite:///{folder}/catalog.db")
+    catalog.create_namespace("db")
+    return catalog.create_table("db.t", rows.schema, f"file://{folder}/t")
+
+
+def test_a_refresh_follows_changes_of_the_schema_alone(server, duck, tmp_path):
+    rows = pa.table({"key": pa.array([1, 2], pa.int32()), "a": ["a1", "a2"], "b": ["b1", "b2"]})
+    source = table_in_folder(tmp_path, rows)
+    source.update_spec().add_identity("key").commit()
+    source.append(rows)
+    importing = Import(server, server.connect(tmp_path))
+    importing.bring({"folder": "t"}, "evolving")
+
+    source.update_schema().update_column("key", LongType()).delete_column("b").commit()
+    source.update_schema().rename_column("a", "b").commit()
+    source.update_schema().add_column("a", StringType()).commit()
+    importing.refresh()
+    copy = pyiceberg_catalog(server).load_table("evolving.t")
+    expected = pa.table({"key": [1, 2], "b": ["a1", "a2"], "a": pa.nulls(2, pa.string())})
+    assert_same_rows(copy.scan().to_arrow(), expected)
+    assert_same_rows(duck.arrow("FROM sandur.evolving.t"), expected)
+    assert len(copy.specs()) == 1, "a widened column must not leave a spec without its source"
+
+
+def test_a_folder_is_registered_with_its_history_and_the_review_says_if_it_cannot_be(server, tmp_path):
+    source = table_in_folder(tmp_path, ROWS)
+    source.append(ROWS)
+    source.manage_snapshots().create_tag(source.current_snapshot().snapshot_id, "first").commit()
+    source.append(ROWS)
+    connection = server.connect(tmp_path)
+    importing = Import(server, connection)
+    request = {"tables": [{"folder": "t"}], "mode": "register"}
+    refusal = server.call("POST", f"{importing.route}/review", request)["tables"][0]["refusal"]
+    assert refusal["code"] == "cannot-register" and "read-only" in refusal["details"]
+
+    server.call("DELETE", importing.route)
+    server.call("DELETE", f"/admin/v1/connections/{connection}")
+    importing = Import(server, server.connect(tmp_path, read_only=False))
+    job = importing.run(server.call("POST", f"{importing.route}/review", request), "registered", "register")
+    assert job["status"] == "succeeded", job
+    ours = pyiceberg_catalog(server).load_table("registered.t")
+    assert ours.metadata_location == source.metadata_location
+    ours.append(ROWS)
+    assert_same_rows(ours.scan().to_arrow(), pa.concat_tables([ROWS] * 3))
+    assert_same_rows(ours.scan(snapshot_id=ours.refs()["first"].snapshot_id).to_arrow(), ROWS)
+
+
+def test_a_delta_refresh_follows_a_compaction_and_passes_over_a_vacuum(server, tmp_path):
+    for _ in range(2):
+        write_deltalake(tmp_path / "t", ROWS, mode="append")
+    importing = Import(server, server.connect(tmp_path))
+    importing.bring({"folder": "t"}, "compacted")
+    DeltaTable(tmp_path / "t").optimize.compact()
+    importing.refresh()
+    copy = pyiceberg_catalog(server).load_table("compacted.t")
+    assert_same_rows(copy.scan().to_arrow(), pa.concat_tables([ROWS, ROWS]))
+
+    before = copy.metadata_location
+    assert DeltaTable(tmp_path / "t").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    importing.refresh()
+    assert copy.refresh().metadata_location == before
+
+
+def test_a_delta_checkpoint_counts_as_inflated(server, tmp_path):
+    write_deltalake(tmp_path / "t", ROWS, description=" " * 1_000_000)
+    DeltaTable(tmp_path / "t").create_checkpoint()
+    (checkpoint,) = (tmp_path / "t/_delta_log").glob("*.checkpoint.parquet")
+    pq.write_table(pq.read_table(checkpoint), checkpoint, compression="zstd")
+    assert checkpoint.stat().st_size < 100_000
+    connection = server.connect(tmp_path)
+    for limit, code in [(1_000_000, "metadata-too-large"), (1_100_000, None)]:
+        said = Import(server, connection, limits={"metadata-bytes": limit}).review({"folder": "t"})["tables"][0]
+        assert (said["refusal"] or {}).get("code") == code, said
 
 
 def import_or_refusal(server, folder, pick):

@@ -104,7 +104,7 @@ impl Catalog {
         call.caller.require(Level::Write, &[connection.id], format_args!("connection {name}"))?;
         ensure!(
             !connection.settings.read_only,
-            "The connection {name} is read-only, so we can't own its tables"
+            "The connection {name} is read-only, so we can't own its tables. Make it writable, or copy them"
         );
         let (id, metadata) = (Id::generate(), Metadata::Table(table.clone()));
         let area = self.area_to_own(call, id, &identifier.name, &Location::parse(&table.location)?).await?;

@@ -113,7 +113,16 @@ impl Catalog {
 
     /// Deletes a folder that an import wrote to, and that no table refers to.
     pub async fn delete_scratch(&self, area: &Area) -> Result<()> {
-        self.delete_folder(area, || Ok(())).await
+        self.delete_folder(area, || Ok(())).await?;
+        // On disk a crash leaves half-written files, which no listing shows. The listing has refused any
+        // symbolic link on the way here, and this follows none below.
+        let Some(folder) = area.folder.local_path() else { return Ok(()) };
+        match tokio::fs::remove_dir_all(folder).await {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(Error::unavailable(format!("Cannot delete {}: {error}", area.folder)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Refuses to remove a copy whose files other tables may use.

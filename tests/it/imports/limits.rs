@@ -103,6 +103,29 @@ async fn an_import_can_only_lower_the_servers_limits_and_they_count_all_of_its_t
 }
 
 #[tokio::test]
+async fn a_delta_table_is_held_to_the_limits_before_any_data_file_is_opened() {
+    let server = Server::start().await;
+    let (store, bucket) = super::runs::with_store(&server).await;
+    let delta = bucket.join("t");
+    copy_delta_table(&delta);
+    let file_bytes = grow(&delta).metadata().unwrap().len() as usize;
+    let log_bytes = files_in(&delta.join("_delta_log")).iter().map(|file| file.1.len()).sum();
+    let import = Import::create(&server, "in", json!({"connection": "s3"})).await;
+    let refusal_under = async |limits: Value| {
+        server.put(&import.route, json!({"name": "in", "connection": "s3", "limits": limits})).await.ok();
+        store.take();
+        import.review(folders(&["t"])).await["tables"][0]["refusal"].take()
+    };
+    for (name, edge) in [("data-files", 2), ("data-bytes", 2 * file_bytes), ("metadata-bytes", log_bytes)] {
+        assert_eq!(refusal_under(json!({name: edge})).await, Value::Null, "{name}");
+        let refusal = refusal_under(json!({name: edge - 1})).await.to_string();
+        assert!(refusal.contains(&format!("at least {edge}, and the limit is {}", edge - 1)), "{refusal}");
+        let unread = if name == "metadata-bytes" { ".json" } else { ".parquet" };
+        assert!(store.take().iter().all(|it| !it.path.ends_with(unread)), "{name}");
+    }
+}
+
+#[tokio::test]
 async fn decompression_bombs_are_refused_as_soon_as_they_pass_the_limit() {
     let server = Server::start().await;
     let (import, folder) = with_iceberg(&server).await;

@@ -31,7 +31,11 @@ pub struct Mock {
 
 impl Mock {
     pub async fn start(answer: impl Fn(&Asked) -> Response + Send + Sync + 'static) -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::start_on("127.0.0.1", answer).await
+    }
+
+    pub async fn start_on(host: &str, answer: impl Fn(&Asked) -> Response + Send + Sync + 'static) -> Self {
+        let listener = tokio::net::TcpListener::bind((host, 0)).await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let mock = Self { url, asked: Arc::default(), hold: watch::Sender::new(None) };
         let (log, held, answer) = (mock.asked.clone(), mock.hold.subscribe(), Arc::new(answer));

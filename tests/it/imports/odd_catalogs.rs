@@ -198,3 +198,57 @@ async fn a_catalog_cannot_lead_an_import_to_other_files_or_pass_on_its_credentia
     let loaded = server.get(&imported("vending")).await;
     assert!(loaded.status == 200 && !loaded.text().contains("vended"), "{}", loaded.text());
 }
+
+#[tokio::test]
+async fn a_separate_token_url_is_kept_as_given_and_gets_none_of_the_catalogs_headers() {
+    let provider = Mock::start(|asked| match asked.path.as_str() {
+        "/o/token/" => ok(json!({"access_token": "t"})),
+        _ => StatusCode::NOT_FOUND.into_response(),
+    });
+    let catalog = Mock::start(|_| tables(&["t"], None));
+    let (provider, catalog, server) = (provider.await, catalog.await, start(&LOOPBACK).await);
+    let token_url = format!("{}/o/token/", provider.url);
+    let sign_in = json!({"type": "oauth2", "client-id": "me", "client-secret": "s", "token-url": token_url});
+    let mut settings = json!({"url": catalog.url, "headers": {"x-key": "k"}, "sign-in": sign_in});
+    let import = import_from(&server, settings.clone()).await;
+    assert_eq!(import.show().await["catalog"]["sign-in"]["token-url"], token_url);
+
+    settings["sign-in"]["client-secret"].take();
+    server.put(&import.route, json!({"name": "in", "connection": "files", "catalog": settings})).await.ok();
+    assert_eq!(pages(&import, "namespaces/n/tables?pageSize=1", "identifiers").await[0][0]["name"], "t");
+    assert!(catalog.take().iter().all(|it| header(it, "authorization") == Some("Bearer t")));
+    assert_eq!(provider.take().iter().map(|it| header(it, "x-key")).collect::<Vec<_>>(), [None; 3]);
+}
+
+/// Other systems have one loopback address only.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn no_redirect_override_or_token_url_leads_to_an_address_that_is_not_allowed() {
+    let hidden = Mock::start_on("127.0.0.2", |_| ok(json!({}))).await;
+    let target = hidden.url.clone();
+    let catalog = Mock::start(move |asked| match asked.path.as_str() {
+        "/v1/config" => ok(json!({"overrides": {"uri": target}})),
+        _ => Redirect::temporary(&target).into_response(),
+    });
+    let (catalog, server, refusal) = (catalog.await, start(&LOOPBACK).await, "127.0.0.2 is not a public");
+    try_import(&server, &format!("{}/redirecting", catalog.url)).await.fails(400, refusal);
+    let sign_in = json!({"type": "oauth2", "client-id": "me", "client-secret": "s", "token-url": hidden.url});
+    let spec =
+        json!({"name": "in", "connection": "files", "catalog": {"url": catalog.url, "sign-in": sign_in}});
+    server.post(IMPORTS, spec).await.fails(400, refusal);
+    let import = import_from(&server, json!({"url": catalog.url})).await;
+    server.get(&format!("{}/namespaces", import.route)).await.fails(400, refusal);
+    assert!(hidden.take().is_empty());
+}
+
+#[tokio::test]
+async fn a_strict_import_takes_an_answer_of_50_000_json_items_and_no_more() {
+    let catalog = Mock::start(|asked| {
+        let items: usize = asked.path.split('/').nth(1).unwrap().parse().unwrap();
+        // The object, its key and the array are three.
+        ok(json!({"padding": vec![json!({}); items - 3]}))
+    });
+    let (catalog, server) = (catalog.await, start(&LOOPBACK).await);
+    try_import(&server, &format!("{}/50001", catalog.url)).await.fails(400, "50001, and the limit is 50000");
+    try_import(&server, &format!("{}/50000", catalog.url)).await.ok();
+}

@@ -95,3 +95,55 @@ async fn a_schedule_refreshes_once_however_many_replicas_there_are() {
     eventually("a later turn finds nothing to do", is_quiet).await;
     assert_eq!(server.metadata(&imported("t")).await["snapshots"].as_array().unwrap().len(), 2);
 }
+
+#[tokio::test]
+async fn a_delta_commit_that_names_no_file_is_no_move_and_hides_no_later_one() {
+    let server = Server::start().await;
+    let (import, delta) = (Import::of_delta(&server, &["t"]).await, server.site.path("files/t"));
+    import.bring(folders(&["t"]), "copy").await;
+    commit_to_delta(&delta, &[]);
+    assert_eq!(each(&succeeded(import.refresh().await), "/status"), json!(["unchanged"]));
+
+    add_column(&delta, "later", "string");
+    commit_to_delta(&delta, &[]);
+    assert_eq!(each(&succeeded(import.refresh().await), "/status"), json!(["replaced"]));
+    assert_eq!(server.metadata(&imported("t")).await["schemas"][1]["fields"][0]["name"], "later");
+
+    let remove = json!({"remove": {"path": first_commit(&delta, "add")["add"]["path"], "dataChange": true}});
+    commit_to_delta(&delta, &[remove]);
+    assert_eq!(each(&succeeded(import.refresh().await), "/rows"), json!([0]));
+}
+
+/// Gives `to.t` a snapshot with the files of the current one.
+async fn commit_same_files(server: &Server, id: i64, operation: &str) {
+    let metadata = server.metadata(&imported("t")).await;
+    let mut commit = append(&metadata, id);
+    let snapshot = &mut commit["updates"][0]["snapshot"];
+    snapshot["manifest-list"] =
+        metadata["snapshots"].as_array().unwrap().last().unwrap()["manifest-list"].clone();
+    snapshot["summary"]["operation"] = json!(operation);
+    server.post(&imported("t"), commit).await.ok();
+}
+
+#[tokio::test]
+async fn a_compacted_copy_is_still_replaced_after_its_snapshots_expire_but_compaction_hides_no_write() {
+    let server = Server::start().await;
+    let (import, delta) = (Import::of_delta(&server, &["t"]).await, server.site.path("files/t"));
+    import.bring(folders(&["t"]), "copy").await;
+    let first = server.metadata(&imported("t")).await["current-snapshot-id"].take();
+    commit_same_files(&server, 1, "replace").await;
+    commit_same_files(&server, 2, "replace").await;
+    assert_eq!(each(&succeeded(import.refresh().await), "/status"), json!(["unchanged"]));
+    let expiry = updates(json!([{"action": "remove-snapshots", "snapshot-ids": [first, 1]}]));
+    server.post(&imported("t"), expiry).await.ok();
+    commit_same_files(&server, 3, "replace").await;
+    grow(&delta);
+    succeeded(import.refresh().await);
+    assert_eq!(rows_in(&server, &imported("t")).await, 2 * CUSTOMERS);
+
+    commit_same_files(&server, 4, "append").await;
+    commit_same_files(&server, 5, "replace").await;
+    succeeded(import.refresh().await);
+    grow(&delta);
+    failed(import.refresh().await, "copy-modified");
+}

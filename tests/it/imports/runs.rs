@@ -125,6 +125,9 @@ async fn an_interrupted_run_starts_again_and_deletes_what_it_had_written() {
     let (store, _, job) = stall_a_run(&server).await;
     server.terminate();
     store.hold.send_replace(None);
+    // What `kill -9` leaves of a file that was being written.
+    let written = files_in(&server.site.path("data/warehouse")).remove(0).0;
+    std::fs::write(written.with_file_name("next.parquet#1"), "half").unwrap();
 
     let server = server.kill_and_restart(&[]).await;
     let result = succeeded(server.get(&format!("{job}?wait=true")).await);
@@ -194,4 +197,50 @@ async fn an_import_opens_nothing_that_its_caller_has_no_grant_for() {
     server.delete(&reading).await.ok();
     eventually("a refresh is refused", async || ours.show().await["last-run"]["status"] == "failed").await;
     assert!(ours.show().await["last-run"]["error"]["details"].as_str().unwrap().contains("no `read` grant"));
+}
+
+#[tokio::test]
+async fn a_delta_copy_has_the_reviewed_comment_and_partitioning_or_the_run_fails() {
+    let server = Server::start().await;
+    let (import, delta) = (Import::of_delta(&server, &["t"]).await, server.site.path("files/t"));
+    let mut metadata = first_commit(&delta, "metaData");
+    metadata["metaData"]["description"] = json!("reviewed");
+    metadata["metaData"]["configuration"] = json!({"delta.constraints.positive": "id > 0"});
+    commit_to_delta(&delta, &[metadata.clone()]);
+    let review = import.review(json!([{"folder": "t"}])).await;
+    assert!(review["tables"][0]["notes"].to_string().contains("delta.constraints.positive"), "{review}");
+    metadata["metaData"]["description"] = json!("later");
+    commit_to_delta(&delta, &[metadata.clone()]);
+    succeeded(import.try_run(&review, "copy").await);
+    assert_eq!(server.metadata(&imported("t")).await["properties"]["comment"], "reviewed");
+
+    let review = import.review(json!([{"folder": "t", "as": "again"}])).await;
+    metadata["metaData"]["partitionColumns"] = json!([review["tables"][0]["columns"][0]["name"]]);
+    let remove = json!({"remove": {"path": first_commit(&delta, "add")["add"]["path"], "dataChange": true}});
+    commit_to_delta(&delta, &[metadata, remove]);
+    failed(import.try_run(&review, "copy").await, "partitioning has changed since the review");
+}
+
+#[tokio::test]
+async fn a_data_file_with_other_rows_than_its_manifest_lists_fails_the_run() {
+    let server = Server::start().await;
+    let import = Import::of_delta(&server, &["short", "long"]).await;
+    grow(&server.site.path("files/long"));
+    import.bring(folders(&["short", "long"]), "copy").await;
+    let mut data = Vec::new();
+    for name in ["short", "long"] {
+        let folder = server.site.path(&format!("files/iceberg-{name}"));
+        copy_iceberg_table(&server, &imported(name), &folder).await;
+        data.push(files_in(&folder.join("data")).remove(0));
+    }
+    std::fs::write(&data[0].0, &data[1].1).unwrap();
+    std::fs::write(&data[1].0, &data[0].1).unwrap();
+
+    for (folder, cause) in
+        [("iceberg-short", "6 rows, but its metadata lists 3"), ("iceberg-long", "3 rows, but")]
+    {
+        let review = import.review(json!([{"folder": folder, "moved": true}])).await;
+        failed(import.try_run(&review, "copy").await, cause);
+    }
+    assert_eq!(server.site.path("data/warehouse").read_dir().unwrap().count(), 2);
 }
