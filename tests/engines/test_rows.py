@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import shutil
 import socket
 import threading
 import time
@@ -12,6 +13,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.feather as feather
 import pyarrow.parquet as pq
 import pytest
 import requests
@@ -21,7 +23,7 @@ from pyiceberg.table import StaticTable
 from harness.clients import DuckDb, pyiceberg_catalog, read_delta, sql_string
 from harness.readers import assert_reads, duckdb_reader, pyiceberg_reader
 from harness.rows import assert_same_rows
-from harness.sandur import WAREHOUSE, table_path
+from harness.sandur import WAREHOUSE, error_message, table_path
 
 COLUMNS = (
     "id:long not null,site:string,n:int,ok:boolean,f:float,v:double,price:decimal(10,2),big:decimal(38,9),day:date,"
@@ -143,6 +145,88 @@ def test_a_table_of_deltalake_is_appended_to_widened_checkpointed_and_replaced(l
     assert_same_rows(read_delta(location), expected.slice(2))
 
 
+def test_columnar_bodies_are_read_however_they_were_written(local_sandur):
+    name, bodies = f"{local_sandur.new_namespace()}.t", []
+    prefixed = {"use_dictionary": False, "column_encoding": dict.fromkeys(["site", "raw"], "DELTA_BYTE_ARRAY")}
+    details = {"write_page_checksum": True, "write_page_index": True, "row_group_size": 2}
+    for codec in ("none", "snappy", "gzip", "brotli", "lz4", "zstd"):
+        for options in ({}, {"data_page_version": "2.0", **prefixed, **details}):
+            bodies.append(io.BytesIO())
+            pq.write_table(ROWS, bodies[-1], compression=codec, **options)
+    bodies.append(io.BytesIO())
+    feather.write_feather(ROWS, bodies[-1], compression="uncompressed", chunksize=2)
+    for body in bodies:
+        post(local_sandur, name, body.getvalue(), format="delta", columns=COLUMNS, on_bad_value="refuse")
+    assert_same_rows(read_delta(location_of(local_sandur, name)), pa.concat_tables([ROWS] * len(bodies)))
+
+
+def test_compressed_arrow_buffers_are_measured_before_they_are_unpacked(start_sandur):
+    server, body = start_sandur("--max-rows-bytes=1000000"), io.BytesIO()
+    feather.write_feather(pa.table({"text": ["x" * (20 << 20)]}), body, compression="zstd")
+    answer = server.request("POST", rows_route(f"{server.new_namespace()}.t"), data=body.getvalue())
+    assert "Once unpacked" in error_message(answer, [413])
+
+
+def test_rows_land_once_on_azure(local_sandur, azurite):
+    lake = f"abfss://{azurite.new_container()}@{azurite.account}.dfs.core.windows.net"
+    settings, namespace = (
+        {"endpoint": azurite.endpoint, "account-key": azurite.account_key},
+        local_sandur.new_namespace(),
+    )
+    local_sandur.call("POST", "/admin/v1/connections", {"name": "lake", "url": lake, "azure": settings})
+    keys = f"AccountName={azurite.account};AccountKey={azurite.account_key};BlobEndpoint={azurite.endpoint}"
+    # The Delta table's metadata is on local disk, for which PyIceberg would pick a reader that ignores these keys.
+    reader = {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO", "adls.connection-string": keys}
+    catalog = pyiceberg_catalog(local_sandur, reader)
+    for table, kind in {"delta": {"format": "delta"}, "managed": {}, "folder": {"layout": "folder"}}.items():
+        name, query = f"{namespace}.{table}", {"location": f"{lake}/Tables/dbo/{table}", **kind}
+        post_in_every_format(local_sandur, name, partition_by="site", **query)
+        assert_same_rows(catalog.load_table(name).scan().to_arrow(), SENT)
+        for is_new in (True, False):
+            answer = post(local_sandur, name, {"id": 9}, mode="replace", producer="p", sequence=1)
+            assert answer["committed"] == is_new
+        assert catalog.load_table(name).scan().to_arrow()["id"].to_pylist() == [9]
+
+
+def test_the_change_data_feed_shows_appends_and_replacements(local_sandur, tmp_path):
+    location, name = f"{new_lake(local_sandur, tmp_path)}/t", f"{local_sandur.new_namespace()}.t"
+    write_deltalake(location, pa.table({"id": [1]}), configuration={"delta.enableChangeDataFeed": "true"})
+    post(local_sandur, name, {"id": 2}, location=location)
+    post(local_sandur, name, {"id": 3}, mode="replace")
+    feed = pa.table(DeltaTable(location).load_cdf(starting_version=1).read_all()).to_pylist()
+    changes = sorted((row["_commit_version"], row["_change_type"], row["id"]) for row in feed)
+    assert changes == [(1, "insert", 2), (2, "delete", 1), (2, "delete", 2), (2, "insert", 3)]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "spark-dv-partitioned-restore-optimize",
+        "spark-dv-inline",
+        "spark-liquid-clustering",
+        "golden-multi-part-checkpoint",
+        "kernel-v2-checkpoints-json-with-sidecars",
+        "kernel-v2-checkpoints-parquet-with-sidecars",
+    ],
+)
+def test_our_checkpoint_alone_holds_another_engines_table(local_sandur, corpus, tmp_path, table):
+    location, name = f"{new_lake(local_sandur, tmp_path)}/t", f"{local_sandur.new_namespace()}.t"
+    log = shutil.copytree(corpus.delta(table), tmp_path / "t") / "_delta_log"
+    theirs, body, due = read_delta(location), io.BytesIO(), 100
+    for version in range(DeltaTable(location).version() + 1, due):
+        (log / f"{version:020}.json").write_text('{"commitInfo":{}}')
+    pq.write_table(theirs.slice(0, 5), body)
+
+    assert post(local_sandur, name, body.getvalue(), location=location, on_bad_value="refuse")["checkpointed"]
+    for file in log.glob("0*"):
+        if int(file.name[:20]) < due:
+            file.unlink()
+    expected = pa.concat_tables([theirs, theirs.slice(0, 5)])
+    assert_same_rows(read_delta(location), expected)
+    with closing(DuckDb()) as duck:
+        assert_same_rows(duck.arrow("FROM delta_scan(?)", [location]), expected)
+
+
 @pytest.mark.parametrize("table_format", ["delta", "iceberg"])
 def test_eight_writers_that_send_everything_twice_land_each_row_once_through_a_kill(sandur, tmp_path, table_format):
     location, name = f"{new_lake(sandur, tmp_path)}/t", f"{sandur.new_namespace()}.t"
@@ -206,10 +290,14 @@ def test_eight_writers_that_send_everything_twice_land_each_row_once_through_a_k
 
 
 class LossyProxy:
-    """Passes requests on to MinIO, but loses the next commit's `request` or `answer` when `lose` says so."""
+    """Passes requests on to MinIO, but loses the next commit's `request` or `answer` when `lose` says so.
+
+    `before_commit` is called before each commit is passed on.
+    """
 
     def __init__(self, minio):
         self.lose = None
+        self.before_commit = lambda: None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._target = ("127.0.0.1", int(minio.address.rpartition(":")[2]))
         self.endpoint = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -225,11 +313,13 @@ class LossyProxy:
     def _pass(self, direction, source, sink, lost):
         with suppress(OSError), source, sink:
             while data := source.recv(1 << 16):
-                if self.lose and data.startswith(b"PUT ") and b".json HTTP/" in data:
+                if data.startswith(b"PUT ") and b".json HTTP/" in data:
+                    self.before_commit()
                     lost.add(self.lose)
                     self.lose = None
                 if direction not in lost:
                     sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
 
     def close(self):
         self._listener.close()
@@ -253,3 +343,27 @@ def test_after_a_timeout_the_log_says_whether_the_commit_landed(local_sandur, mi
         assert unknown["type"] == "CommitStateUnknownException" and "a retry is safe" in unknown["message"]
         assert sum(file.endswith(".parquet") for file in minio.files(lake)) == 3
         assert post(local_sandur, name, {"id": 2}, producer="p", sequence=2)["live-files"] == 3
+
+
+def test_a_commit_is_retried_as_often_as_the_table_says(start_sandur, minio):
+    ours, rival, lake, name = start_sandur(), start_sandur(minio=minio), f"{minio.new_bucket()}/lake", "ns.t"
+    query = {"layout": "folder", "location": f"{lake}/t", "columns": "id:long"}
+    with closing(LossyProxy(minio)) as proxy:
+        for server, endpoint in ((ours, {"endpoint": proxy.endpoint}), (rival, {})):
+            settings = {**minio.connection_settings, **endpoint}
+            server.call("POST", "/admin/v1/connections", {"name": "lake", "url": lake, "s3": settings})
+            server.call("POST", "/v1/default/namespaces", {"namespace": ["ns"]})
+            post(server, name, {"id": 0}, **query)
+        metadata = rival.load(name)["metadata"]
+        metadata["properties"] = {"commit.retry.num-retries": "2", "commit.retry.min-wait-ms": "1"}
+        rival.call("PUT", "/admin/v1/connections/lake/files/t/metadata/v4.metadata.json", metadata)
+
+        ahead = []
+        proxy.before_commit = lambda: ahead and post(rival, name, {"id": ahead.pop()})
+        ahead += [1] * 2
+        assert post(ours, name, {"id": 2})["committed"]
+        ahead += [1] * 3
+        assert "came first 3 times" in error_message(ours.request("POST", rows_route(name), {"id": 3}), [409])
+    ids = pyiceberg_catalog(rival).load_table(name).scan().to_arrow()["id"].to_pylist()
+    assert sorted(ids) == [0, 0, *[1] * 5, 2]
+    assert sum(file.endswith(".parquet") for file in minio.files(lake)) == len(ids)

@@ -22,6 +22,8 @@ pub(super) enum Cell<'a> {
     /// As text, so that no digit is lost on the way.
     Number(Cow<'a, str>),
     Float(f64),
+    /// Apart from a double, since its shortest digits differ.
+    Single(f32),
     Text(Cow<'a, str>),
     Bytes(&'a [u8]),
     /// Days since 1970.
@@ -57,6 +59,7 @@ impl<'a> Cell<'a> {
             Self::Number(text) | Self::Text(text) => text.clone(),
             Self::Boolean(value) => value.to_string().into(),
             Self::Float(value) => format!("{value:?}").replace("inf", "Infinity").into(),
+            Self::Single(value) => format!("{value:?}").replace("inf", "Infinity").into(),
             Self::Bytes(bytes) => std::str::from_utf8(bytes).ok()?.into(),
             Self::Date(days) => NaiveDate::from_epoch_days(*days)?.to_string().into(),
             Self::Timestamp { nanos, has_zone } => {
@@ -84,6 +87,7 @@ impl<'a> Cell<'a> {
                 self.text()
             }
             Self::Float(value) if value.is_finite() => self.text(),
+            Self::Single(value) if value.is_finite() => self.text(),
             Self::Bytes(bytes) => Some(quoted(&BASE64_STANDARD.encode(bytes)).into()),
             _ => Some(quoted(&self.text()?).into()),
         }

@@ -23,6 +23,8 @@ pub(super) struct Shape {
     pub is_delta: bool,
     /// The bits of Delta's `byte` and `short` fields.
     pub integer_widths: HashMap<i32, u8>,
+    /// The most characters that Delta's `char` and `varchar` fields hold.
+    pub text_lengths: HashMap<i32, usize>,
     pub with_sql_defaults: Vec<i32>,
 }
 

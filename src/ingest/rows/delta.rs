@@ -1,5 +1,6 @@
 //! Lands rows in a Delta table. Each claim is a `txn` action in the commit that has its rows.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,12 +18,15 @@ use crate::delta::table::{Change, Definition, Head, TRANSACTION_RETENTION};
 use crate::delta::write::{CommitInfo, Transaction};
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::manifest::DataFile;
+use crate::iceberg::types::{Field, PrimitiveType};
 use crate::rows::WriteOptions;
 use crate::state::Entry;
 use crate::storage::Store;
 use crate::translate::delta_files::{DeltaFiles, delta_columns};
 
 const MAX_PAUSE_MS: u64 = 200;
+/// Readers of the change data feed add these to a table's own.
+const FEED_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];
 
 pub(super) struct DeltaTable {
     catalog: Catalog,
@@ -56,9 +60,39 @@ pub(super) fn shape_of(definition: &Definition) -> Result<(Shape, DeltaFiles)> {
         last_id: i32::MAX / 2,
         is_delta: true,
         integer_widths: files.integer_widths.clone(),
+        text_lengths: text_lengths(definition, &files.fields)?,
         with_sql_defaults: files.with_defaults.clone(),
     };
     Ok((shape, files))
+}
+
+/// The schema says `string` for `varchar(5)`. Spark notes a column's whole type, such as `array<char(2)>`, beside it.
+fn text_lengths(definition: &Definition, columns: &[Field]) -> Result<HashMap<i32, usize>> {
+    fn string_ids(field: &Field) -> Vec<i32> {
+        match field.field_type.as_primitive() {
+            Some(PrimitiveType::String) => vec![field.id],
+            _ => field.field_type.children().into_iter().flat_map(string_ids).collect(),
+        }
+    }
+    let length_of = |part: &str| match part.rsplit(':').next()?.trim() {
+        "string" => Some(None),
+        other => {
+            other.trim_start_matches("var").strip_prefix("char(")?.strip_suffix(')')?.parse().ok().map(Some)
+        }
+    };
+    let (schema, mut found) = (definition.schema_json()?, HashMap::new());
+    for (position, column) in columns.iter().enumerate() {
+        let Some(declared) = schema["fields"][position]["metadata"]["__CHAR_VARCHAR_TYPE_STRING"].as_str()
+        else {
+            continue;
+        };
+        let lengths: Vec<Option<usize>> = declared.split(['<', '>', ',']).filter_map(length_of).collect();
+        let ids = string_ids(column);
+        if ids.len() == lengths.len() {
+            found.extend(ids.into_iter().zip(lengths).filter_map(|(id, length)| Some((id, length?))));
+        }
+    }
+    Ok(found)
 }
 
 /// The start of a claim's `appId`. A key's goes on with the fingerprint of its rows.
@@ -88,6 +122,15 @@ impl Layout {
     fn after(&self, plan: &Plan) -> Result<(Option<Definition>, Arc<DeltaFiles>)> {
         if plan.added.is_empty() {
             return Ok((None, self.files.clone()));
+        }
+        let reserved =
+            plan.added.iter().find(|field| FEED_COLUMNS.contains(&field.name.to_lowercase().as_str()));
+        if let Some(Field { name, .. }) = reserved
+            && self.definition.property_is("delta.enableChangeDataFeed", "true")
+        {
+            let message =
+                format!("The table's change data feed has a column `{name}` of its own. Rename the field");
+            return Err(Error::refused("invalid-column-name", message));
         }
         let definition = self.definition.with_columns(delta_columns(&plan.added)?, plan.id)?;
         let files = Arc::new(DeltaFiles::of(&definition)?);

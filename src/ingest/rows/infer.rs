@@ -52,6 +52,7 @@ impl Seen {
                 self.not_long |= long.is_none();
                 self.not_double |=
                     is_integer && long.is_none_or(|long| long.unsigned_abs() > EXACT_IN_DOUBLE);
+                self.not_double |= !is_integer && text.parse().is_ok_and(f64::is_infinite);
             }
             Cell::Text(text) if NOT_FINITE.contains(&&**text) => self.not_finite = true,
             Cell::Text(text) if !self.other && matches!(Moment::parse(text), Some(Moment::Instant(_))) => {

@@ -242,6 +242,11 @@ impl RowService {
                             "The table keeps its own partitioning, which is not `partition-by`".to_owned(),
                         );
                     }
+                    if options.format.is_some_and(|asked| (asked == Format::Delta) != shape.is_delta) {
+                        commit
+                            .warnings
+                            .push("The table keeps its own format, which is not `format`".to_owned());
+                    }
                     return Ok(answer(request, commit, report));
                 }
                 Outcome::Stale => {}

@@ -2,12 +2,14 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, DictionaryArray, Float64Array, Int32Array, RecordBatch, StringArray, TimestampNanosecondArray,
-    UInt64Array,
+    ArrayRef, DictionaryArray, Float32Array, Float64Array, Int32Array, RecordBatch, StringArray,
+    TimestampNanosecondArray, UInt64Array,
 };
 use arrow::datatypes::Int32Type;
 use arrow::json::writer::{JsonArray, WriterBuilder};
 use itertools::Itertools;
+use parquet::basic::{Compression, Encoding};
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use serde_json::{Value, json};
 
 use super::body::Body;
@@ -49,7 +51,12 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn parquet(batch: &RecordBatch) -> Vec<u8> {
-    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    parquet_with(batch, WriterProperties::builder())
+}
+
+fn parquet_with(batch: &RecordBatch, properties: WriterPropertiesBuilder) -> Vec<u8> {
+    let mut writer =
+        parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
     writer.write(batch).unwrap();
     writer.into_inner().unwrap()
 }
@@ -97,12 +104,12 @@ fn a_malformed_body_is_refused_with_its_row_and_line() {
 #[test]
 fn inference_picks_the_type_that_loses_nothing() {
     let body = r#"{"n":1,"id":9007199254740993,"b":true,"at":"2024-01-02T03:04:05+01:00","local":"2024-01-02T03:04:05",
-                   "mixed":1,"nested":{"a": [1, "x y"]},"none":null,"wide":9007199254740993,"nan":NaN}
+                   "mixed":1,"nested":{"a": [1, "x y"]},"none":null,"wide":9007199254740993,"nan":NaN,"huge":1e999}
                   {"N":2.5,"id":1,"b":null,"at":null,"mixed":"x","wide":0.5,"nan":1}"#;
     let prepared = prepare(body, &Options::default()).unwrap();
     assert_eq!(
         types(&prepared),
-        "n:double id:long b:boolean at:timestamptz local:string mixed:string nested:string none:string wide:string nan:double"
+        "n:double id:long b:boolean at:timestamptz local:string mixed:string nested:string none:string wide:string nan:double huge:string"
     );
     let rows = rows(&prepared);
     assert_eq!((&rows[0]["id"], &rows[1]["n"]), (&json!(9_007_199_254_740_993_i64), &json!(2.5)));
@@ -147,6 +154,20 @@ fn values_convert_exactly_or_are_null_and_counted() {
         ("timestamptz", r#""2024-07-02 03:04""#, json!("2024-07-02T01:04:00Z")),
         ("timestamptz", r#""20240102T030405z""#, json!("2024-01-02T03:04:05Z")),
         ("timestamptz", r#""2024-10-27T02:30:00""#, json!("2024-10-27T00:30:00Z")),
+        ("timestamptz", r#""2024-01-02T03:04:05+01:00[Europe/Paris]""#, json!("2024-01-02T02:04:05Z")),
+        ("timestamptz", r#""2024-01-02 03:04:05.5 -0700 MST""#, json!("2024-01-02T10:04:05.500Z")),
+        ("timestamptz", r#""2024-01-02 03:04:05 +0000 UTC""#, json!("2024-01-02T03:04:05Z")),
+        ("timestamptz", r#""2024-01-02 03:04:05 UTC""#, json!("2024-01-02T03:04:05Z")),
+        ("timestamptz", r#""2024-01-02T03:04:05-05""#, json!("2024-01-02T08:04:05Z")),
+        ("timestamptz", r#""20240102030405""#, json!("2024-01-02T02:04:05Z")),
+        ("timestamptz", r#""1704164645000""#, json!("2024-01-02T03:04:05Z")),
+        ("timestamptz", r#""202401020304""#, bad.clone()),
+        ("timestamptz", r#""2024-01-02T03:04:05[Asia/Tokyo]""#, bad.clone()),
+        ("timestamptz", r#""2024-01-02 03:04:05 EST""#, bad.clone()),
+        ("timestamptz", r#""2024-01-02 03:04:05 012""#, bad.clone()),
+        ("timestamptz", r#""2024-01-02T03:04:05+99""#, bad.clone()),
+        ("timestamptz", r#""2024-01-02T03:04.5Z""#, bad.clone()),
+        ("timestamptz", r#""2024-01-02T03:04:05.123456PM""#, bad.clone()),
         ("timestamptz", "1704164645123.5", json!("2024-01-02T03:04:05.123500Z")),
         ("timestamptz", "1704164645123456", bad.clone()),
         ("timestamptz", r#""2024-02-30T00:00:00Z""#, bad.clone()),
@@ -245,6 +266,55 @@ fn small_bodies_that_inflate_are_stopped_at_the_limit() {
         assert!(body.len() < LIMIT / 10);
         assert_eq!(prepare(body, &options).err().unwrap().code(), Some(OVER_BUDGET));
     }
+}
+
+#[test]
+fn a_float_keeps_its_own_digits() {
+    let floats: ArrayRef = Arc::new(Float32Array::from(vec![19.99]));
+    let batch = RecordBatch::try_from_iter([("a", floats.clone()), ("b", floats)]).unwrap();
+    let prepared = prepare(arrow_stream(&batch), &with_columns("a:string,b:decimal(4,2)")).unwrap();
+    assert_eq!(rows(&prepared), json!([{"a": "19.99", "b": 19.99}]));
+}
+
+#[test]
+fn a_columnar_body_of_which_a_part_would_be_lost_is_refused() {
+    let column = |value: i32| ("a", Arc::new(Int32Array::from(vec![value])) as ArrayRef);
+    let [first, second] = [1, 2].map(|value| RecordBatch::try_from_iter([column(value)]).unwrap());
+    let twice = RecordBatch::try_from_iter([column(1), column(2)]).unwrap();
+    let arrow_file = |batch: &RecordBatch| {
+        let mut writer = arrow::ipc::writer::FileWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+        writer.write(batch).unwrap();
+        writer.into_inner().unwrap()
+    };
+    for encode in [parquet, arrow_stream, arrow_file] {
+        assert_eq!(rows(&prepare(encode(&first), &Options::default()).unwrap()), json!([{"a": 1}]));
+        let joined = [encode(&first), encode(&second)].concat();
+        assert!(refusal(joined, &Options::default()).contains("goes on after the end"));
+        assert!(refusal(encode(&twice), &Options::default()).contains("two columns named `a`"));
+    }
+    let stream = arrow_stream(&first);
+    assert!(refusal(&stream[..stream.len() - 6], &Options::default()).contains("cut short"));
+}
+
+#[test]
+fn parquet_pages_are_measured_whatever_the_footer_says() {
+    let strings = |count: usize, length: usize| {
+        let column: ArrayRef = Arc::new(StringArray::from(vec!["x".repeat(length); count]));
+        RecordBatch::try_from_iter([("a", column)]).unwrap()
+    };
+    let plain = || WriterProperties::builder().set_dictionary_enabled(false);
+    let mut body =
+        parquet_with(&strings(1, 2 << 20), plain().set_compression(Compression::GZIP(Default::default())));
+    assert!(prepare(&body, &Options::default()).is_ok());
+    // The first page's unpacked size, as a varint.
+    let size = 7..11;
+    body[size.clone()].copy_from_slice(&[0xfe, 0xff, 0xff, 0x7f]);
+    assert_eq!(prepare(&body, &Options::default()).err().unwrap().code(), Some(OVER_BUDGET));
+    body[size].copy_from_slice(&[0x80, 0x80, 0x80, 0x01]);
+    assert!(refusal(&body, &Options::default()).contains("a page is damaged"));
+
+    let body = parquet_with(&strings(2000, 10_000), plain().set_encoding(Encoding::DELTA_BYTE_ARRAY));
+    assert_eq!(Body::read(body.into(), Budget::new(LIMIT)).err().unwrap().code(), Some(OVER_BUDGET));
 }
 
 #[test]

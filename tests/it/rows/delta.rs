@@ -92,6 +92,65 @@ async fn what_a_writer_would_have_to_evaluate_is_refused_by_name_touching_nothin
 }
 
 #[tokio::test]
+async fn a_new_column_cannot_take_a_name_from_the_change_data_feed() {
+    let server = server().await;
+    let (folder, query) =
+        table(&server, "t", &["changeDataFeed"], json!({"delta.enableChangeDataFeed": "true"}), json!({}));
+    let (query, before) = (format!("{query}&add-columns=true"), files_in(&folder));
+    for name in ["_change_type", "_Commit_Version", "_commit_timestamp"] {
+        send(&server, "t", &query, json!({"id": 1, name: "x"})).await.fails(400, "change data feed");
+    }
+    assert_eq!(files_in(&folder), before);
+    assert_eq!(send(&server, "t", &query, json!({"id": 1, "change": "x"})).await.ok()["committed"], true);
+}
+
+#[tokio::test]
+async fn text_that_is_too_long_for_a_varchar_is_a_bad_value() {
+    let server = server().await;
+    let (folder, query) = table(&server, "t", &[], json!({}), json!({}));
+    let field = |name, of_type, declared: Option<&str>| {
+        let metadata = declared.map_or(json!({}), |declared| json!({"__CHAR_VARCHAR_TYPE_STRING": declared}));
+        json!({"name": name, "type": of_type, "nullable": true, "metadata": metadata})
+    };
+    let inner = json!({"type": "struct", "fields": [field("free", json!("string"), None), field("unit", json!("string"), None)]});
+    let schema = json!({"type": "struct", "fields": [
+        field("code", json!("string"), Some("varchar(2)")),
+        field("at", inner, Some("struct<free:string,unit:char(1)>")),
+    ]});
+    let mut metadata = actions(&folder, 0, "json", "metaData").remove(0);
+    metadata["schemaString"] = schema.to_string().into();
+    commit_to_delta(&folder, &[json!({"metaData": metadata})]);
+
+    let rows =
+        json!([{"code": "éé", "at": {"free": "long", "unit": "m"}}, {"code": "abc", "at": {"unit": "km"}}]);
+    let examples = json!([
+        {"row": 2, "column": "code", "value": "\"abc\"", "expected": "string of up to 2 characters"},
+        {"row": 2, "column": "at.unit", "value": "\"km\"", "expected": "string of up to 1 characters"},
+    ]);
+    assert_eq!(send(&server, "t", &query, rows).await.ok()["parse-failure-examples"], examples);
+}
+
+#[tokio::test]
+async fn a_checkpoint_forgets_a_key_only_after_31_days() {
+    let server = server().await;
+    let properties =
+        json!({"delta.checkpointInterval": "4", "delta.setTransactionRetentionDuration": "interval 31 days"});
+    let (folder, query) = table(&server, "t", &[], properties, json!({}));
+    let mut aged = Vec::new();
+    for (version, key, hours) in [(1, "old", 31 * 24 + 1), (2, "recent", 31 * 24 - 1)] {
+        send(&keyed(&server, key), "t", &query, json!({"id": 1})).await.ok();
+        let mut transaction = actions(&folder, version, "json", "txn").remove(0);
+        transaction["lastUpdated"] = (chrono::Utc::now().timestamp_millis() - hours * 3_600_000).into();
+        aged.push(json!({"txn": transaction}));
+    }
+    commit_to_delta(&folder, &aged);
+    assert_eq!(send(&server, "t", "", json!({"id": 1})).await.ok()["checkpointed"], true);
+    for (key, is_new) in [("old", true), ("recent", false)] {
+        assert_eq!(send(&keyed(&server, key), "t", "", json!({"id": 1})).await.ok()["committed"], is_new);
+    }
+}
+
+#[tokio::test]
 async fn a_damaged_log_is_refused_touching_nothing() {
     let server = server().await;
     let (folder, query) = table(&server, "t", &[], json!({}), json!({}));

@@ -21,6 +21,27 @@ async fn keys_outlive_their_snapshots_and_go_with_their_table() {
 }
 
 #[tokio::test]
+async fn a_key_is_forgotten_only_after_31_days() {
+    use sqlx::{Connection, Executor};
+    let site = Site::new().await;
+    let server = site.start(&["--translation-grace-seconds", "1"]).await;
+    server.create_namespace(&["ns"]).await;
+    sqlx::any::install_default_drivers();
+    let embedded = format!("sqlite://{}", site.path("data/catalog.db").display());
+    let mut db = sqlx::AnyConnection::connect(site.database_url.as_ref().unwrap_or(&embedded)).await.unwrap();
+    let is_new =
+        async |key| send(&keyed(&server, key), "t", "", json!({"id": 1})).await.ok()["committed"] == true;
+
+    assert!(is_new("old").await);
+    db.execute("UPDATE landings SET expires_at = expires_at - 2 * 3600000").await.unwrap();
+    assert!(is_new("recent").await && is_new("last").await);
+    // An hour short of 31 days.
+    db.execute("UPDATE landings SET expires_at = expires_at - 2674800000").await.unwrap();
+    eventually("the old key is forgotten", async || is_new("old").await).await;
+    assert!(!is_new("recent").await);
+}
+
+#[tokio::test]
 async fn a_key_that_only_the_table_knows_is_kept_before_the_next_commit_replaces_it() {
     let (first, second) = (Server::with_namespace().await, Server::with_namespace().await);
     let lake = first.connect_folder("lake").await;

@@ -60,6 +60,19 @@ async fn a_table_is_made_appended_to_widened_and_replaced() {
 }
 
 #[tokio::test]
+async fn a_format_that_the_table_does_not_have_is_a_warning() {
+    let server = Server::with_namespace().await;
+    for (own, other) in [("delta", "iceberg"), ("iceberg", "delta")] {
+        assert_eq!(
+            send(&server, own, &format!("format={own}"), json!({"id": 1})).await.ok()["warning"],
+            Value::Null
+        );
+        let answer = send(&server, own, &format!("format={other}"), json!({"id": 1})).await.ok();
+        assert!(answer["warning"].as_str().unwrap().contains("keeps its own format"));
+    }
+}
+
+#[tokio::test]
 async fn refused_and_empty_batches_write_nothing() {
     let server = Site::new().await.start(&["--max-rows-bytes", "1000"]).await;
     server.create_namespace(&["ns"]).await;

@@ -1,6 +1,5 @@
 //! Rows that arrive as Parquet or Arrow.
 
-use std::fmt::Display;
 use std::io::Cursor;
 use std::sync::Arc;
 
@@ -15,34 +14,26 @@ use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::util::display::array_value_to_string;
 use bytes::Bytes;
+use itertools::Itertools;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type as Physical;
 
-use super::{check_columns, check_rows};
+use super::parquet_pages::{self, VALUE_BYTES};
+use super::{arrow_messages, check_columns, check_rows, unreadable};
 use crate::error::{Error, Result};
 use crate::ingest::rows::budget::Budget;
 use crate::ingest::rows::cell::Cell;
 
 const BATCH_ROWS: usize = 4096;
-const VALUE_BYTES: usize = 8;
-
-fn unreadable(format: &str, cause: impl Display) -> Error {
-    Error::invalid(format!("The body starts as {format}, but can't be read: {:.500}", cause.to_string()))
-}
 
 pub(super) fn read_parquet(bytes: Bytes, budget: Budget) -> Result<Vec<RecordBatch>> {
     let damaged = |cause| unreadable("Parquet", cause);
+    parquet_pages::check_single(&bytes)?;
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let plain = ArrowReaderMetadata::load(&bytes, options).map_err(damaged)?;
-    let size = |count: i64| usize::try_from(count).unwrap_or(usize::MAX);
-    let mut announced = budget;
-    for chunk in plain.metadata().row_groups().iter().flat_map(|group| group.columns()) {
-        let width = usize::try_from(chunk.column_descr().type_length()).unwrap_or(0).max(VALUE_BYTES);
-        announced
-            .spend(size(chunk.num_values()).saturating_mul(width).max(size(chunk.uncompressed_size())), 1)?;
-    }
+    parquet_pages::check_sizes(&bytes, plain.metadata(), budget)?;
     let mut is_int96 =
         plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Physical::INT96);
     let fields: Vec<_> = plain.schema().fields().iter().map(|field| as_read(field, &mut is_int96)).collect();
@@ -72,9 +63,10 @@ fn as_read(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldR
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-pub(super) fn read_arrow(bytes: &[u8]) -> Result<Vec<RecordBatch>> {
+pub(super) fn read_arrow(bytes: &[u8], budget: Budget) -> Result<Vec<RecordBatch>> {
+    arrow_messages::check(bytes, budget)?;
     let damaged = |cause| unreadable("Arrow", cause);
-    let batches = if bytes.starts_with(b"ARROW1") {
+    let batches = if bytes.starts_with(arrow_messages::FILE_MAGIC) {
         gather("Arrow", FileReader::try_new(Cursor::new(bytes), None).map_err(damaged)?, None)
     } else {
         gather("Arrow", StreamReader::try_new(bytes, None).map_err(damaged)?, None)
@@ -90,7 +82,7 @@ pub(super) fn read_arrow(bytes: &[u8]) -> Result<Vec<RecordBatch>> {
     })
 }
 
-/// Without a budget, the batches are no larger than the body that they were read from.
+/// Without a budget, the batches have been counted already.
 fn gather(
     format: &str,
     batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>,
@@ -111,6 +103,12 @@ fn gather(
                 .try_for_each(|column| budget.spend(values(&column.to_data()), VALUE_BYTES))?;
         }
         all.extend((batch.num_rows() > 0).then_some(batch));
+    }
+    let fields = all.iter().take(1).flat_map(|batch: &RecordBatch| batch.schema_ref().fields());
+    if let Some(name) = fields.map(|field| field.name()).duplicates().next() {
+        return Err(Error::invalid(format!(
+            "The body has two columns named `{name:.200}`. Rename or drop one"
+        )));
     }
     Ok(all)
 }
@@ -134,8 +132,8 @@ pub(in crate::ingest::rows) fn cell<'a>(
         DataType::Null => Cell::Null,
         _ if array.is_null(row) => Cell::Null,
         DataType::Boolean => Cell::Boolean(array.as_boolean().value(row)),
-        DataType::Float16 => Cell::Float(array.as_primitive::<Float16Type>().value(row).into()),
-        DataType::Float32 => Cell::Float(array.as_primitive::<Float32Type>().value(row).into()),
+        DataType::Float16 => Cell::Single(array.as_primitive::<Float16Type>().value(row).into()),
+        DataType::Float32 => Cell::Single(array.as_primitive::<Float32Type>().value(row)),
         DataType::Float64 => Cell::Float(array.as_primitive::<Float64Type>().value(row)),
         number if number.is_numeric() => Cell::Number(shown()?.into()),
         DataType::Utf8 => Cell::Text(array.as_string::<i32>().value(row).into()),

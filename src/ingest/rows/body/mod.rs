@@ -1,8 +1,11 @@
 //! Reads a request's body. Its first bytes say what it is, since clients' content types can't be trusted.
 
+mod arrow_messages;
 pub(super) mod columnar;
 pub(super) mod json;
+mod parquet_pages;
 
+use std::fmt::Display;
 use std::io::Read;
 
 use arrow::array::RecordBatch;
@@ -37,10 +40,10 @@ impl Body {
             _ => sent,
         };
         let hash = sha256_hex(&bytes);
-        let rows = if bytes.starts_with(b"PAR1") {
+        let rows = if bytes.starts_with(parquet_pages::MAGIC) {
             Rows::Arrow(columnar::read_parquet(bytes, budget)?)
-        } else if bytes.starts_with(b"ARROW1") || bytes.starts_with(&[0xff; 4]) {
-            Rows::Arrow(columnar::read_arrow(&bytes)?)
+        } else if bytes.starts_with(arrow_messages::FILE_MAGIC) || bytes.starts_with(arrow_messages::MARKER) {
+            Rows::Arrow(columnar::read_arrow(&bytes, budget)?)
         } else {
             Rows::Json(JsonRows::read(&bytes)?)
         };
@@ -65,6 +68,14 @@ fn unpack(format: &str, packed: impl Read, mut budget: Budget) -> Result<Bytes> 
     })?;
     budget.spend(bytes.len(), 1)?;
     Ok(bytes.into())
+}
+
+fn unreadable(format: &str, cause: impl Display) -> Error {
+    Error::invalid(format!("The body starts as {format}, but can't be read: {:.500}", cause.to_string()))
+}
+
+fn several_in_one(what: &str) -> Error {
+    Error::invalid(format!("The body goes on after the end of its {what}. Send one {what} in each request"))
 }
 
 fn check_rows(count: usize) -> Result<()> {

@@ -119,6 +119,7 @@ impl<'r> Converter<'r> {
             && *source.data_type() == arrow_type(&field.field_type)
             && !(field.required && source.null_count() > 0)
             && !self.shape.integer_widths.contains_key(&field.id)
+            && !self.shape.text_lengths.contains_key(&field.id)
             && self.shape.transforms_of(field.id).next().is_none()
     }
 
@@ -193,8 +194,12 @@ impl<'r> Converter<'r> {
             }
             _ => true,
         };
+        let longest = shape.text_lengths.get(&field.id);
         let is_storable = |value: &Value| {
-            bound.is_none_or(|bound| value.as_i64().is_some_and(|number| (-bound..bound).contains(&number)))
+            longest.is_none_or(
+                |&longest| !matches!(value, Value::String(text) if text.chars().count() > longest),
+            ) && bound
+                .is_none_or(|bound| value.as_i64().is_some_and(|number| (-bound..bound).contains(&number)))
                 && transforms.iter().all(|transform| has_partition(value, transform))
         };
         let mut values = Vec::with_capacity(slots.len());
@@ -262,9 +267,14 @@ impl<'r> Converter<'r> {
     fn bad_value(&mut self, field: &Field, path: &str, row: usize, cell: &Cell) -> Result<()> {
         let shape = self.shape;
         let failure = || {
-            let mut expected = match shape.integer_widths.get(&field.id) {
-                Some(bits) => format!("{bits}-bit int"),
-                None => field.field_type.to_string(),
+            let mut expected = match (shape.integer_widths.get(&field.id), shape.text_lengths.get(&field.id))
+            {
+                (Some(bits), _) => format!("{bits}-bit int"),
+                (_, Some(longest)) => format!("string of up to {longest} characters"),
+                _ if field.field_type == T::Unknown.into() => {
+                    "null, the only value that Sandur writes there".to_owned()
+                }
+                _ => field.field_type.to_string(),
             };
             expected.extend(shape.transforms_of(field.id).next().map(|_| " partition value"));
             ParseFailure { row, column: path.to_owned(), value: cell.shown(), expected }

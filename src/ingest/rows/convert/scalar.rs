@@ -72,6 +72,8 @@ fn unscaled(cell: &Cell, scale: u32) -> Option<i128> {
         // The shortest text of a large whole number has zeros in place of its last digits.
         Cell::Float(number) if number.fract() == 0.0 => parse_decimal(&format!("{number:.0}"), scale),
         Cell::Float(number) => parse_decimal(&format!("{number:e}"), scale),
+        Cell::Single(number) if number.fract() == 0.0 => unscaled(&Cell::Float((*number).into()), scale),
+        Cell::Single(number) => parse_decimal(&format!("{number:e}"), scale),
         _ => None,
     }
 }
@@ -79,6 +81,7 @@ fn unscaled(cell: &Cell, scale: u32) -> Option<i128> {
 fn float(cell: &Cell) -> Option<f64> {
     match cell {
         Cell::Float(number) => Some(*number),
+        Cell::Single(number) => Some((*number).into()),
         // Digits that parse as infinite have overflowed.
         Cell::Number(text) | Cell::Text(text) => {
             let is_digits = || text.contains(|character: char| character.is_ascii_digit());

@@ -1,6 +1,6 @@
 //! Dates and times as senders spell them.
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Offset, TimeZone, Timelike};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Timelike};
 use chrono_tz::Tz;
 
 use crate::delta::{Primitive, Scalar, parse_partition_value};
@@ -11,6 +11,9 @@ use crate::ingest::rows::cell::{Cell, time_at};
 const LIKE_SECONDS: std::ops::Range<f64> = 1e8..1e11;
 /// Shorter text, such as `20240102`, is more likely a date than a count.
 const MIN_COUNT_DIGITS: usize = 9;
+/// The years in which a run of digits is taken for a date.
+const LIKELY_YEARS: std::ops::Range<i32> = 1900..2200;
+const MAX_OFFSET_HOURS: u8 = 18;
 
 /// Microseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,11 @@ impl Moment {
                 Some(if *has_zone { Self::Instant(micros) } else { Self::Local(micros) })
             }
             Cell::Date(days) => i64::from(*days).checked_mul(MICROS_PER_DAY).map(Self::Local),
+            // As a count, 14 digits would be centuries away. 12 would be in the 1970s, so they could be either.
+            Cell::Text(text) if digits_as_time(text).is_some() => {
+                let local = digits_as_time(text).filter(|_| text.trim().len() == 14)?;
+                Some(Self::Local(local.and_utc().timestamp_micros()))
+            }
             _ => match (count(cell), cell) {
                 (Some(millis), _) => {
                     let exact = parse_decimal(cell.text()?.trim(), 3);
@@ -46,6 +54,17 @@ impl Moment {
     /// ISO 8601 and its everyday relatives. The year comes first, since any other order would be a guess.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
+        // Java names the zone after its offset in brackets, and Go after a space.
+        let bracketed = text.strip_suffix(']').and_then(|text| text.split_once('['));
+        let is_abbreviation =
+            |name: &str| (3..=5).contains(&name.len()) && name.bytes().all(|it| it.is_ascii_uppercase());
+        let named = bracketed.or_else(|| text.rsplit_once(' ').filter(|(_, name)| is_abbreviation(name)));
+        let instant =
+            named.and_then(|(text, _)| Self::parse_plain(text)).filter(|it| matches!(it, Self::Instant(_)));
+        instant.or_else(|| Self::parse_plain(text))
+    }
+
+    fn parse_plain(text: &str) -> Option<Self> {
         if !text.is_ascii() || text.len() > 64 || !text.as_bytes().get(..4)?.iter().all(u8::is_ascii_digit) {
             return None;
         }
@@ -59,11 +78,9 @@ impl Moment {
             }
             [6, 4].into_iter().for_each(|at| text.insert(at, '-'));
         }
-        if text.as_bytes().get(4) != Some(&b'-') {
+        if text.as_bytes().get(4) != Some(&b'-') || !has_sound_clock(&text) {
             return None;
         }
-        // Go and Ruby name the zone after its offset.
-        let text = text.strip_suffix(" +0000 UTC").map_or_else(|| text.clone(), |local| format!("{local}Z"));
         match parse_partition_value(&text, &Primitive::Timestamp, Tz::UTC)? {
             (Scalar::Long(micros), true) => Some(Self::Local(micros)),
             (Scalar::Long(micros), false) => Some(Self::Instant(micros)),
@@ -110,10 +127,35 @@ impl Moment {
     }
 }
 
+/// The log's parser, which does the rest, would take any three characters for hours of offset, and a fraction of a
+/// minute for one of a second.
+fn has_sound_clock(text: &str) -> bool {
+    let Some((_, rest)) = text.split_once(['T', ' ']) else { return true };
+    let (clock, zone) = rest.split_at(rest.find(['Z', '+', '-', ' ']).unwrap_or(rest.len()));
+    let is_sound_fraction = |(whole, fraction): (&str, &str)| {
+        whole.matches(':').count() == 2 && fraction.bytes().all(|it| it.is_ascii_digit())
+    };
+    let hours = |offset: &str| offset.strip_prefix(['+', '-'])?.get(..2)?.parse::<u8>().ok();
+    let zone = zone.trim_start();
+    clock.split_once('.').is_none_or(is_sound_fraction)
+        && (matches!(zone, "" | "Z" | "UTC") || hours(zone).is_some_and(|hours| hours <= MAX_OFFSET_HOURS))
+}
+
+/// `20240102030405`, or the same without seconds.
+fn digits_as_time(text: &str) -> Option<NaiveDateTime> {
+    let text = text.trim();
+    if !matches!(text.len(), 12 | 14) || !text.bytes().all(|it| it.is_ascii_digit()) {
+        return None;
+    }
+    let local = NaiveDateTime::parse_from_str(&format!("{text:0<14}"), "%Y%m%d%H%M%S").ok();
+    local.filter(|local| LIKELY_YEARS.contains(&local.year()))
+}
+
 /// The milliseconds since 1970 that a number, or numeric text, stands for.
 fn count(cell: &Cell) -> Option<f64> {
     let count = match cell {
         Cell::Float(count) => *count,
+        Cell::Single(count) => (*count).into(),
         Cell::Number(text) => text.parse().ok()?,
         Cell::Text(text) if text.trim().len() >= MIN_COUNT_DIGITS => text.trim().parse().ok()?,
         _ => return None,
