@@ -5,8 +5,8 @@ from html import escape
 
 from benches.figures import Report
 
-WIDTH, ROW, TOP = 940, 18, 48
-LABELS_END, TARGET = 540, 740
+WIDTH, ROW, TOP = 840, 18, 48
+LABELS_END, TARGET = 440, 640
 DOUBLING, MAX_DOUBLINGS = 36, 4
 COLOURS = {"met": "#2a78b5", "missed": "#d9661f"}
 
