@@ -141,6 +141,28 @@ CREATE TABLE folders (
 CREATE INDEX folders_by_owner ON folders (owner_id);
 CREATE INDEX folders_by_parent ON folders (parent, parent_owned);
 
+-- Tables that can be restored. They hold neither their names nor their folders.
+CREATE TABLE dropped_tables (
+    id sorted_text PRIMARY KEY,
+    -- No reference, since a purge may outlast the warehouse.
+    warehouse_id TEXT NOT NULL,
+    -- JSON: the table as it last was.
+    entry TEXT NOT NULL,
+    purge_requested BIGINT NOT NULL,
+    dropped_by TEXT NOT NULL,
+    dropped_at BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX dropped_tables_by_warehouse ON dropped_tables (warehouse_id, id);
+CREATE INDEX dropped_tables_by_time ON dropped_tables (expires_at);
+
+CREATE TABLE dropped_folders (
+    table_id sorted_text NOT NULL REFERENCES dropped_tables (id) ON DELETE CASCADE,
+    path sorted_text NOT NULL,
+    PRIMARY KEY (table_id, path)
+);
+CREATE INDEX dropped_folders_by_path ON dropped_folders (path);
+
 -- A role's level on one object. Of the four references, the one for the object's kind repeats `object_id`.
 CREATE TABLE grants (
     id sorted_text PRIMARY KEY,

@@ -184,6 +184,19 @@ impl Catalog {
         sort: Sort,
         purge: bool,
     ) -> Result<Entry> {
+        let may_restore = sort == Sort::Table && self.settings.undrop_ms > 0;
+        self.drop_named(call, warehouse, identifier, sort, purge, may_restore).await
+    }
+
+    async fn drop_named(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        identifier: &Identifier,
+        sort: Sort,
+        purge: bool,
+        may_restore: bool,
+    ) -> Result<Entry> {
         let _turn = self
             .commit_queues
             .turn(self.entry(call, warehouse, identifier, sort, Level::Manage).await?.id)
@@ -199,13 +212,17 @@ impl Catalog {
             if !tx.hold_entry(&entry).await? {
                 continue;
             }
-            self.drop_held(&mut tx, call, &entry, purge).await?;
+            if may_restore && entry.shortcut.is_none() {
+                self.drop_restorably(&mut tx, call, &entry, purge).await?;
+            } else {
+                self.drop_held(&mut tx, call, &entry, purge).await?;
+            }
             return tx.commit_with(call.receipt(), entry).await.inspect(|_| self.jobs.wake());
         }
         Err(too_contended())
     }
 
-    /// Drops an entry that `tx` holds. Wake the jobs once that has committed.
+    /// Drops an entry that `tx` holds, for good. Wake the jobs once that has committed.
     pub(super) async fn drop_held(&self, tx: &mut Tx, call: &Call, entry: &Entry, purge: bool) -> Result<()> {
         if purge {
             self.discard_conversion(tx, entry.id).await?;
@@ -229,7 +246,8 @@ impl Catalog {
             "{identifier} keeps its current version in its folder, so there is nothing to hand over; drop it instead"
         );
         self.open_pointer(entry).await?;
-        self.drop_entry(call, warehouse, identifier, Sort::Table, false).await
+        // Restoring it would give it two owners.
+        self.drop_named(call, warehouse, identifier, Sort::Table, false, false).await
     }
 
     /// Forgets an entry. Of its files, only those that we generated go.

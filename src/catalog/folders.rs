@@ -38,7 +38,7 @@ fn wanted_folders(metadata: &Metadata) -> Result<Vec<Location>> {
 }
 
 /// Those of an entry's folders that lie in no other of them; these are what it claims.
-fn outermost(entry: &Entry) -> Vec<&Location> {
+pub(super) fn outermost(entry: &Entry) -> Vec<&Location> {
     let folders: Vec<_> = entry.areas().map(|area| &area.folder).collect();
     let mut outermost: Vec<_> = folders
         .iter()
@@ -165,7 +165,7 @@ impl Catalog {
         Ok(self.store_of([area]).await?.list(&area.folder).try_next().await?.is_some())
     }
 
-    async fn check_ownable(&self, call: &Call, owner: Id, name: &str, area: Area) -> Result<Area> {
+    pub(super) async fn check_ownable(&self, call: &Call, owner: Id, name: &str, area: Area) -> Result<Area> {
         let folder = &area.folder.clone();
         ensure!(
             !folder.key().contains('#'),
@@ -238,7 +238,7 @@ impl Catalog {
     }
 
     /// Also those of followed folders, whose tables the database may not have yet.
-    async fn extra_roots(&self) -> Result<Vec<Area>> {
+    pub(super) async fn extra_roots(&self) -> Result<Vec<Area>> {
         let mut roots = self.db.extra_roots().await?;
         for warehouse in self.db.warehouses().await? {
             let followers = self.db.linked_namespaces(warehouse.id).await?;
@@ -248,7 +248,7 @@ impl Catalog {
     }
 
     /// Tables and generated files will appear in these places, so no one table may cover them.
-    async fn refuse_around_warehouse(&self, folder: &Location) -> Result<()> {
+    pub(super) async fn refuse_around_warehouse(&self, folder: &Location) -> Result<()> {
         ensure!(
             !folder.key().split('/').any(|segment| segment == TRANSLATIONS),
             "`{TRANSLATIONS}` is kept for generated files"

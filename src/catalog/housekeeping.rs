@@ -18,7 +18,9 @@ const CONCURRENT_DELETES: usize = 16;
 
 impl Catalog {
     pub async fn keep_house(self, stop: CancellationToken) {
-        let interval = self.settings.translation_grace_ms.clamp(SECOND_MS, MINUTE_MS).unsigned_abs();
+        let undrop_ms = Some(self.settings.undrop_ms).filter(|&ms| ms > 0).unwrap_or(MINUTE_MS);
+        let interval =
+            self.settings.translation_grace_ms.min(undrop_ms).clamp(SECOND_MS, MINUTE_MS).unsigned_abs();
         let rounds = async {
             loop {
                 tokio::time::sleep(Duration::from_millis(interval)).await;
@@ -46,7 +48,7 @@ impl Catalog {
                 }
             }
         }
-        Ok(())
+        self.give_up_expired_tables().await
     }
 
     pub(super) async fn delete_garbage(&self, connection: Id, garbage: Garbage) -> Result<()> {

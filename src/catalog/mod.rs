@@ -30,6 +30,8 @@ mod remote;
 mod setup;
 pub mod shortcuts;
 mod swap;
+mod sweep;
+mod undrop;
 mod warehouses;
 mod writes;
 
@@ -48,6 +50,7 @@ pub use load::Loaded;
 pub use namespaces::PropertyChanges;
 pub use paging::{Page, PageRequest};
 pub use planning::{PlanPage, ScanRequest};
+pub use sweep::Sweep;
 pub use warehouses::DEFAULT_WAREHOUSE;
 pub use writes::{IcebergBase, Site, Writable};
 
@@ -69,6 +72,8 @@ pub struct Settings {
     pub plan_page_files: usize,
     /// How long a generated file outlives the last snapshot that needed it.
     pub translation_grace_ms: i64,
+    /// How long a dropped table can be restored.
+    pub undrop_ms: i64,
     /// The addresses that remote catalogs may have.
     pub outbound: Outbound,
 }

@@ -7,7 +7,7 @@ use super::Catalog;
 use crate::error::{Result, ensure};
 use crate::jobs::{Progress, Work};
 use crate::state::{Area, Entry, Id};
-use crate::storage::failed;
+use crate::storage::{Location, failed};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Purge {
@@ -32,6 +32,10 @@ pub(super) async fn run(catalog: Catalog, purge: Purge, progress: Progress) -> R
             tracing::warn!(folder = %area.folder, "not purged, since it held files before the table did");
             continue;
         }
+        if catalog.is_used_by_others(&area.folder).await? {
+            tracing::warn!(folder = %area.folder, "not purged, since it has been put to use since the drop");
+            continue;
+        }
         let count = || {
             files_deleted += 1;
             progress.report(files_deleted, None)
@@ -43,6 +47,16 @@ pub(super) async fn run(catalog: Catalog, purge: Purge, progress: Progress) -> R
 }
 
 impl Catalog {
+    /// While a purge waits its folder is free, so a shortcut or a warehouse may have come to lie there.
+    async fn is_used_by_others(&self, folder: &Location) -> Result<bool> {
+        match self.refuse_around_warehouse(folder).await {
+            Err(error) if error.is_transient() => Err(error),
+            Err(_) => Ok(true),
+            Ok(()) => Ok(!self.db.linked_folders_overlapping(folder).await?.is_empty()
+                || self.extra_roots().await?.iter().any(|root| root.folder.overlaps(folder))),
+        }
+    }
+
     /// `gc.enabled=false` says that the table shares its files with another.
     pub(super) async fn refuse_purge_if_shared(&self, entry: &Entry) -> Result<()> {
         // Only a table with a pointer has that setting as its own; any other is merely shown with it.

@@ -75,6 +75,7 @@ impl Catalog {
         let warehouse = self.warehouse(call, name).await?;
         let mut tx = self.db.begin().await?;
         tx.delete_warehouse(&warehouse).await?;
+        tx.expire_dropped_tables_of(warehouse.id).await?;
         tx.commit_with(call.receipt(), ()).await
     }
 }

@@ -92,6 +92,9 @@ pub(super) struct Flags {
     /// How long a generated file outlives the last snapshot that needed it.
     #[arg(long, env = "SANDUR_TRANSLATION_GRACE_SECONDS", value_name = "N", default_value_t = 6 * 3600)]
     translation_grace_seconds: u32,
+    /// How long a dropped table can be restored, and its purge waits. 0 turns that off.
+    #[arg(long, env = "SANDUR_UNDROP_SECONDS", value_name = "N", default_value_t = 7 * 24 * 3600)]
+    undrop_seconds: u32,
     /// What is logged: a level, or a filter such as `info,sandur::http=debug`.
     #[arg(long, env = "SANDUR_LOG", value_name = "FILTER", default_value = "warn,sandur=info,audit=info")]
     log: String,
@@ -130,6 +133,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
             .map_err(|error| error.context("--allow-outbound"))?,
         cache_bytes: flags.cache_bytes,
         plan_page_files: flags.plan_page_files.get(),
+        undrop_ms: i64::from(flags.undrop_seconds) * SECOND_MS,
         translation_grace_ms: i64::from(flags.translation_grace_seconds) * SECOND_MS,
     };
     let catalog = Catalog::new(db.clone(), jobs.clone(), settings);

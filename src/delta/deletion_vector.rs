@@ -85,6 +85,19 @@ impl DeletionVector {
         .await
     }
 
+    /// The file that holds the vector; `None` if the log itself does.
+    pub fn file(&self, folder: &Location) -> Result<Option<Location>> {
+        let file = match self.storage_type.as_str() {
+            "i" => return Ok(None),
+            "u" => self.relative_file(folder),
+            "p" => Some(resolve(folder, &self.path_or_inline_dv)?),
+            _ => None,
+        };
+        let cause = || format!("the deletion vector {:.200} names no file", self.unique_id());
+        file.map(Some)
+            .ok_or_else(|| Error::refused(CODE, format!("The log of {folder} is damaged: {}", cause())))
+    }
+
     fn relative_file(&self, folder: &Location) -> Option<Location> {
         let text = &self.path_or_inline_dv;
         let (prefix, encoded) = text.split_at_checked(text.len().checked_sub(ENCODED_UUID_LEN)?)?;

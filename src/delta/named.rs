@@ -1,5 +1,7 @@
 //! Which data files a log names, learned no further back than someone asks.
 
+mod tombstones;
+
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 

@@ -49,6 +49,7 @@ impl Tx {
         let user = sql("SELECT id FROM warehouses WHERE connection_id LIKE $1 \
                         UNION ALL SELECT id FROM namespaces WHERE link LIKE $1 \
                         UNION ALL SELECT id FROM entries WHERE areas LIKE $1 \
+                        UNION ALL SELECT warehouse_id FROM dropped_tables WHERE purge_requested = 1 AND entry LIKE $1 \
                         UNION ALL SELECT entry_id FROM mirrors WHERE connection_id LIKE $1 \
                         UNION ALL SELECT entry_id FROM conversions WHERE output LIKE $1 LIMIT 1");
         Ok(user.bind(format!("%{id}%")).optional(self.connection(), |_| Ok(())).await?.is_some())
@@ -58,6 +59,7 @@ impl Tx {
         if self.connection_in_use(id).await? {
             return Err(in_use);
         }
+        self.forget_dropped_tables_on(id).await?;
         let deleted = sql("DELETE FROM connections WHERE id = $1").id(id).run(self.connection()).await;
         unless_in_use(deleted, || in_use).map(drop)
     }

@@ -280,6 +280,17 @@ impl Db {
         candidates.all(&self.readers, |row| row.location("folder")).await
     }
 
+    /// The linked tables whose folder lies above, at or below `folder`, and all that have extra roots.
+    pub async fn linked_entries_near(&self, folder: &Location) -> Result<Vec<Entry>> {
+        select_entries!(
+            "WHERE e.state = 'live' AND e.shortcut IS NOT NULL AND (e.areas LIKE '%},{%' \
+             OR substr($1, 1, length(e.folder) + 1) = e.folder || '/' OR substr(e.folder, 1, length($1)) = $1)"
+        )
+        .bind(format!("{folder}/"))
+        .all(&self.readers, entry)
+        .await
+    }
+
     /// The extra roots of all linked tables.
     pub async fn extra_roots(&self) -> Result<Vec<Area>> {
         // The pattern only spares us the many lists that hold one area.

@@ -107,13 +107,15 @@ impl Db {
 
 impl Tx {
     /// Fails with [`ErrorKind::Invalid`] if the folder overlaps an owned one, whatever other transactions do.
+    /// A dropped table that had files there can no longer be restored or purged.
     pub async fn claim_folder(&mut self, folder: &Location, owner: Id) -> Result<()> {
         self.insert_claim(folder, owner).await.map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists | ErrorKind::NotFound => {
                 Error::invalid(format!("{folder} overlaps the folder of another table or view"))
             }
             _ => error,
-        })
+        })?;
+        self.forget_dropped_tables_overlapping(folder).await
     }
 
     async fn insert_claim(&mut self, folder: &Location, owner: Id) -> Result<()> {

@@ -116,6 +116,21 @@ impl Db {
         sql("SELECT * FROM jobs WHERE id = $1").id(id).optional(&self.readers, job).await
     }
 
+    /// The unfinished jobs that may be reading an old version of a table, or writing files for a new one.
+    /// With each, whether a replica is running it now.
+    pub async fn jobs_using_files_of(&self, table: Id) -> Result<Vec<(Id, bool)>> {
+        sql("SELECT id, status, available_at FROM jobs WHERE finished_at IS NULL AND \
+             ((kind IN ('optimize', 'fingerprint', 'comparison') AND (subject LIKE $1 OR arguments LIKE $1)) \
+             OR subject IN (SELECT 'import ' || import_id FROM import_tables WHERE entry_id = $2))")
+        .bind(format!("%{table}%"))
+        .id(table)
+        .all(&self.readers, |row| {
+            let is_running = row.get::<String>("status")? == JobStatus::Running.as_str();
+            Ok((row.id("id")?, is_running && row.get::<i64>("available_at")? > now_ms()))
+        })
+        .await
+    }
+
     /// Leases the job that has waited longest, be it queued or left behind by a replica that died.
     pub async fn lease_job(&self, now_ms: i64, until_ms: i64) -> Result<Option<Job>> {
         sql("UPDATE jobs SET status = 'running', attempt = attempt + 1, available_at = $2 \

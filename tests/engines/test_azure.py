@@ -76,6 +76,8 @@ def test_a_managed_table_is_written_read_and_purged(lake, azurite, secret):
     assert not any(key.startswith("adls.sas-token") for key in table.config)
 
     catalog.purge_table("sales.orders")
+    dropped = "/admin/v1/warehouses/azure/dropped-tables"
+    lake.server.call("DELETE", f"{dropped}/{lake.server.call('GET', dropped)['dropped-tables'][0]['id']}")
     wait_until(lambda: not lake.blobs(), "the purge")
     assert value not in lake.server.log + lake.server.request("GET", "/admin/v1/connections").text
 

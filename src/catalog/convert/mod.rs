@@ -19,7 +19,7 @@ pub use delta_view::DeltaView;
 pub use log::{ConversionError, ConversionLog, Status, code_of};
 pub use to_delta::DeltaFile;
 
-pub(super) use to_delta::VECTOR_FOLDER;
+pub use to_delta::VECTOR_FOLDER;
 
 use super::shortcuts::{OnFailure, ShortcutOptions};
 use super::{Catalog, Loaded, Sort};

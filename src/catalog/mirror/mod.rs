@@ -110,6 +110,12 @@ impl Catalog {
         Ok(Mirror::of(&entry, &stored, Record::of(&stored)?))
     }
 
+    /// The version of the table that its mirror shows, which may be an old one.
+    pub(super) async fn mirrored_version(&self, entry: &Entry) -> Result<Option<String>> {
+        let Some(stored) = self.db.mirror(entry.id).await? else { return Ok(None) };
+        Ok(Record::of(&stored)?.kept.and_then(|kept| kept.source_version))
+    }
+
     /// Returns once the folder is up to date. A new mirror that is refused is not kept. One that meets a
     /// fault is, since it may have written a part of the log.
     pub async fn start_mirror(

@@ -163,6 +163,15 @@ impl<'a> Scene<'a> {
             "updates" => return set_property("k", "v")["updates"].to_string(),
             "table_file" => return self.left_behind("tables").await,
             "view_file" => return self.left_behind("views").await,
+            "dropped_table" => {
+                self.left_behind("tables").await;
+                let listed = server.get(&format!("{W}/dropped-tables")).await.ok();
+                let mut tables = listed["dropped-tables"].as_array().unwrap().iter();
+                return tables.find(|it| it["namespace"][0] == *ns).unwrap()["id"]
+                    .as_str()
+                    .unwrap()
+                    .to_owned();
+            }
             "empty_namespace" => {
                 server.create_namespace(&[&name]).await;
                 return name;
@@ -224,7 +233,7 @@ impl<'a> Scene<'a> {
 }
 
 async fn server_with_connections() -> Server {
-    let server = Server::start().await;
+    let server = Site::new().await.start(&["--undrop-seconds", "3600"]).await;
     server.connect_folder("files").await;
     server
         .post("/admin/v1/connections", json!({"name": "lake", "url": lake(), "read-only": true}))

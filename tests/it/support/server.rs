@@ -56,6 +56,8 @@ impl Site {
         let mut command = self.binary();
         command.args(["serve", "--data-dir", "data"]);
         command.env("SANDUR_LISTEN", "127.0.0.1:0").env("SANDUR_ADMIN_SECRET", ADMIN_SECRET);
+        // So that a purge starts at once.
+        command.env("SANDUR_UNDROP_SECONDS", "0");
         command.envs(self.database_url.iter().map(|url| ("SANDUR_DATABASE_URL", url)));
         command
     }

@@ -1,0 +1,85 @@
+//! Where a vacuum may delete, and what other users of those folders need. The database decides, not metadata.
+
+use super::Catalog;
+use super::convert::ConversionLog;
+use super::folders::outermost;
+use super::shortcuts::{OnFailure, ShortcutOptions};
+use crate::error::{Error, Result};
+use crate::state::{Entry, Id, Kind};
+use crate::storage::{Location, Store};
+
+pub struct Sweep {
+    /// Writes to the table's folders.
+    pub store: Store,
+    /// None lies in another.
+    pub folders: Vec<Location>,
+    /// Folders of the table, or inside those, whose files may be another table's.
+    pub skipped: Vec<Location>,
+    /// The table, and every other shortcut to the same log.
+    pub tables: Vec<Id>,
+    pub has_mirror: bool,
+    /// The Delta versions that a mirror, or a shortcut that falls back on its last good version, shows.
+    pub served_versions: Vec<u64>,
+}
+
+impl Catalog {
+    /// Refuses a table that lies inside another's folder or extra roots.
+    pub async fn sweep_of(&self, entry: &Entry) -> Result<Sweep> {
+        let owned = entry.shortcut.is_none();
+        let mut folders: Vec<Location> = if owned {
+            outermost(entry).into_iter().cloned().collect()
+        } else {
+            vec![entry.area.folder.clone()]
+        };
+        let (mut tables, mut foreign) = (vec![entry.clone()], Vec::new());
+        for folder in &folders {
+            for other in self.db.linked_entries_near(folder).await? {
+                let same_log = (entry.kind, other.kind) == (Kind::Delta, Kind::Delta)
+                    && other.area.folder == entry.area.folder;
+                if !same_log {
+                    foreign.extend(other.areas().map(|area| area.folder.clone()));
+                } else if other.id != entry.id {
+                    tables.push(other);
+                }
+            }
+            let claims = self.db.claims_overlapping(folder).await?;
+            foreign
+                .extend(claims.into_iter().filter(|claim| claim.owner != entry.id).map(|claim| claim.folder));
+        }
+        // A followed folder may hold tables that the database lacks.
+        for warehouse in self.db.warehouses().await? {
+            let links = self.db.linked_namespaces(warehouse.id).await?.into_iter().filter_map(|it| it.link);
+            foreign.extend(links.flat_map(|link| link.extra_roots).map(|root| root.folder));
+        }
+        if let Some(folder) = folders.iter().find(|folder| foreign.iter().any(|it| it.contains(folder))) {
+            let message = format!(
+                "{folder} lies in the folder or the `extra-roots` of another table, which may need its files. \
+                 Drop that table's shortcut first"
+            );
+            return Err(Error::refused("folder-shared", message));
+        }
+        let mut skipped = [foreign, entry.shared_folders.clone()].concat();
+        skipped.retain(|it| folders.iter().any(|folder| folder.overlaps(it)));
+        folders.retain(|folder| !skipped.iter().any(|it| it.contains(folder)));
+
+        let mut served_versions = Vec::new();
+        for table in tables.iter().filter(|table| table.kind == Kind::Delta) {
+            let last_good = match ShortcutOptions::of(table)?.on_failure {
+                OnFailure::LastGood => ConversionLog::of(table)?.converted_version,
+                OnFailure::Refuse => None,
+            };
+            for version in self.mirrored_version(table).await?.into_iter().chain(last_good) {
+                served_versions.push(version.parse().map_err(Error::internal)?);
+            }
+        }
+        let areas: Vec<_> = entry.areas().filter(|area| folders.contains(&area.folder)).collect();
+        Ok(Sweep {
+            store: self.store_of(areas).await?,
+            folders,
+            skipped,
+            tables: tables.iter().map(|table| table.id).collect(),
+            has_mirror: self.db.mirror(entry.id).await?.is_some(),
+            served_versions,
+        })
+    }
+}
