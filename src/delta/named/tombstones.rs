@@ -11,7 +11,7 @@ use crate::delta::checkpoint::CheckpointFile;
 use crate::delta::commit::pieces;
 use crate::delta::log::log_folder;
 use crate::delta::{DeletionVector, Log, damaged, resolve};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::storage::{FileInfo, Location, Store};
 
 const FILES_AHEAD: usize = 8;
@@ -107,7 +107,7 @@ async fn lines_of_parquet(store: Store, location: Location, size: Option<u64>) -
     let read = move |lines: Vec<u8>| {
         let location = location.clone();
         compute(move || {
-            parse(&lines).map_err(|cause| -> Error { damaged("damaged-checkpoint", &location, cause) })
+            parse(&lines).map_err(|cause| damaged("damaged-checkpoint", &location, cause))
         })
     };
     Ok(lines.and_then(read).boxed())

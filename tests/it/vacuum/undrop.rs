@@ -93,9 +93,9 @@ async fn a_restore_needs_the_files_and_a_namespace() {
         post_row(&server, table, query).await;
         let files = files_in(&folder_of(&server, table).await);
         let gone = purge(&server, table).await;
+        // Earlier metadata isn't needed, and a Delta log without its newest commit is still a log.
         let needed = |file: &Path| {
-            !file.file_name().unwrap().to_str().unwrap().starts_with("00000-")
-                || file.extension().unwrap() != "json"
+            !file.to_str().unwrap().contains("/metadata/00000-") && !file.ends_with(commit_file(1))
         };
         for (file, content) in files.iter().filter(|(file, _)| needed(file)) {
             std::fs::remove_file(file).unwrap();
