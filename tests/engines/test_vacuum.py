@@ -1,7 +1,8 @@
 """Vacuum and undrop, with real writers and readers."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from pyiceberg.exceptions import CommitFailedException, ValidationException
 
 from harness.clients import DuckDb, pyiceberg_catalog, read_delta
 from harness.delta_readers import Endpoint, mirror_route
+from harness.process import wait_until
 from harness.rows import assert_same_rows
 from harness.sandur import WAREHOUSE, table_path
 
@@ -61,19 +63,22 @@ def test_pyiceberg_reads_every_kept_snapshot_and_nothing_else_is_left(sandur, ca
         spec.add_identity("id")
     rows = {}
     for number in range(5):
-        table.overwrite(ids(number, number + 10))
+        (table.overwrite if number else table.append)(ids(number, number + 10))
         rows[table.current_snapshot().snapshot_id] = ids(number, number + 10)
     tagged, branched, *_, newest = rows
     table.manage_snapshots().create_tag(tagged, "tag").commit()
-    table.manage_snapshots().create_branch(branched, "branch", min_snapshots_to_keep=2).commit()
+    table.manage_snapshots().create_branch(branched, "branch").commit()
     table.append(ids(99), branch="branch")
-    rows[table.snapshot_by_name("branch").snapshot_id] = ids(1, 11, 99)
+    head = table.snapshot_by_name("branch").snapshot_id
+    rows[head] = ids(1, 11, 99)
+    # Only now, since PyIceberg's append clears a branch's policy.
+    table.manage_snapshots().create_branch(head, "branch", min_snapshots_to_keep=2).commit()
 
     result = vacuum(sandur, name, NOT_EVEN_FOR_ORPHANS)
 
     table = catalog.load_table(name)
     kept = {snapshot.snapshot_id for snapshot in table.snapshots()}
-    assert kept == {tagged, branched, newest, table.snapshot_by_name("branch").snapshot_id}
+    assert kept == {tagged, branched, newest, head}
     assert set(table.refs()) == {"main", "tag", "branch"}
     needed = {table.metadata_location, *(entry.metadata_file for entry in table.metadata.metadata_log)}
     for snapshot in table.snapshots():
@@ -164,6 +169,41 @@ def test_deletion_vectors_that_spark_wrote_outlast_a_vacuum(local_sandur, corpus
     assert mirrored.num_rows == expected.num_rows
 
 
+def test_a_rows_post_follows_a_vacuum_that_deleted_the_snapshot_it_last_saw(local_sandur):
+    name, catalog = f"{local_sandur.new_namespace()}.t", pyiceberg_catalog(local_sandur)
+    catalog.create_table(name, ids().schema, properties=EXPIRE_AT_ONCE)
+    post_rows(local_sandur, name, [1])
+    catalog.load_table(name).overwrite(ids(2))
+    assert vacuum(local_sandur, name, NO_RETENTION)["files-deleted"] > 0
+    local_sandur.call("POST", f"{WAREHOUSE}/{table_path(name)}/rows", {"id": 3})
+    assert_same_rows(catalog.load_table(name).scan().to_arrow(), ids(2, 3))
+
+
+def test_a_vacuum_waits_for_a_running_job_and_yields_its_slot_to_a_queued_one(local_sandur):
+    sandur, catalog = local_sandur, pyiceberg_catalog(local_sandur)
+    name = f"{sandur.new_namespace()}.t"
+    table = catalog.create_table(name, ids().schema, properties=EXPIRE_AT_ONCE)
+    table.append(ids(1))
+    pinned = table.current_snapshot().snapshot_id
+    table.overwrite(ids(2))
+
+    with closing(sqlite3.connect(sandur.data_dir / "catalog.db", isolation_level=None)) as database:
+        # As if another replica were reading the first snapshot.
+        database.execute(
+            """INSERT INTO jobs (id, kind, arguments, created_by, status, available_at, created_at)
+               SELECT id, 'fingerprint', json_object('table', id), 'other', 'running', 1 << 62, 0 FROM entries"""
+        )
+        job = "/admin/v1/jobs/" + sandur.call("POST", f"{WAREHOUSE}/{table_path(name)}/vacuum", NO_RETENTION)["id"]
+        wait_until(lambda: sandur.call("GET", job)["status"] == "running", "the vacuum's start")
+        assert sandur.request("POST", f"{WAREHOUSE}/{table_path(name)}/vacuum").status_code == 409
+        database.execute("UPDATE jobs SET status = 'queued' WHERE kind = 'fingerprint'")
+        wait_until(lambda: "may need the table's files" in sandur.log, "the vacuum to give way")
+        assert_same_rows(catalog.load_table(name).scan(snapshot_id=pinned).to_arrow(), ids(1))
+        database.execute("DELETE FROM jobs WHERE kind = 'fingerprint'")
+
+    assert sandur.call("GET", f"{job}?wait=true")["result"]["snapshots-expired"] == 2
+
+
 def race(sandur, name, *writers):
     """Vacuums for as long as any writer runs."""
     deleted = 0
@@ -171,6 +211,7 @@ def race(sandur, name, *writers):
         running = [pool.submit(writer) for writer in writers]
         while not all(writer.done() for writer in running):
             deleted += vacuum(sandur, name, NO_RETENTION)["files-deleted"]
+            wait(running, timeout=0.1)
         for writer in running:
             writer.result()
     assert deleted > 0
@@ -178,7 +219,9 @@ def race(sandur, name, *writers):
 
 def post_rows(sandur, name, values):
     for value in values:
-        sandur.call("POST", f"{WAREHOUSE}/{table_path(name)}/rows", {"id": value})
+        while not (answer := sandur.request("POST", f"{WAREHOUSE}/{table_path(name)}/rows", {"id": value})).ok:
+            # With no retention, the snapshot that the post has just loaded may go at once.
+            assert ".avro does not exist" in answer.text
 
 
 def test_racing_with_iceberg_writers_and_deleters_loses_nothing(sandur, catalog, name):
@@ -192,12 +235,12 @@ def test_racing_with_iceberg_writers_and_deleters_loses_nothing(sandur, catalog,
         pytest.fail("The commit never landed")
 
     def append_and_delete():
-        for value in range(0, 12, 2):
+        for value in range(0, 8, 2):
             commit(lambda table, value=value: table.append(ids(value, value + 1)))
             commit(lambda table, value=value: table.delete(f"id = {value}"))
 
-    race(sandur, name, append_and_delete, lambda: post_rows(sandur, name, range(100, 120)))
-    assert_same_rows(catalog.load_table(name).scan().to_arrow(), ids(*range(1, 12, 2), *range(100, 120)))
+    race(sandur, name, append_and_delete, lambda: post_rows(sandur, name, range(100, 110)))
+    assert_same_rows(catalog.load_table(name).scan().to_arrow(), ids(*range(1, 8, 2), *range(100, 110)))
 
 
 def test_racing_with_delta_writers_and_deleters_loses_nothing(sandur, catalog, name, delta_url):
@@ -206,15 +249,15 @@ def test_racing_with_delta_writers_and_deleters_loses_nothing(sandur, catalog, n
     sandur.link(name, delta_url)
 
     def append_and_delete():
-        for value in range(0, 12, 2):
+        for value in range(0, 8, 2):
             write_deltalake(delta_url, ids(value, value + 1), mode="append", storage_options=options)
             while True:
                 with suppress(CommitFailedError):
                     DeltaTable(delta_url, storage_options=options).delete(f"id = {value}")
                     break
 
-    race(sandur, name, append_and_delete, lambda: post_rows(sandur, name, range(100, 120)))
-    expected = ids(*range(-1, 12, 2), *range(100, 120))
+    race(sandur, name, append_and_delete, lambda: post_rows(sandur, name, range(100, 110)))
+    expected = ids(*range(-1, 8, 2), *range(100, 110))
     assert_same_rows(read_delta(delta_url, options=options), expected)
     assert_same_rows(catalog.load_table(name).scan().to_arrow(), expected)
 

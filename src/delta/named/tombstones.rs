@@ -106,9 +106,7 @@ async fn lines_of_parquet(store: Store, location: Location, size: Option<u64>) -
     let lines = CheckpointFile::open(store, location.clone(), size).await?.lines(wanted);
     let read = move |lines: Vec<u8>| {
         let location = location.clone();
-        compute(move || {
-            parse(&lines).map_err(|cause| damaged("damaged-checkpoint", &location, cause))
-        })
+        compute(move || parse(&lines).map_err(|cause| damaged("damaged-checkpoint", &location, cause)))
     };
     Ok(lines.and_then(read).boxed())
 }

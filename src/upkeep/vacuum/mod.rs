@@ -134,6 +134,13 @@ struct Run {
 }
 
 async fn run(cleaner: Cleaner, work: Vacuum, progress: Progress) -> Result<Report> {
+    vacuum(cleaner, work, progress).await.map_err(|error| match error.code().map(str::to_owned) {
+        Some(code) => error.context(format_args!("Cannot vacuum ({code})")),
+        None => error,
+    })
+}
+
+async fn vacuum(cleaner: Cleaner, work: Vacuum, progress: Progress) -> Result<Report> {
     let call = work.actor.call(&cleaner.db, progress.job()).await?;
     let run = Run { cleaner, call, work, progress, started_ms: now_ms() };
     let table = run.table().await?;

@@ -86,7 +86,7 @@ async fn a_table_whose_needs_are_in_doubt_loses_nothing() {
         (future, "`future`"),
         (add("hdfs://host/orphan.parquet"), "scheme"),
         (add("/elsewhere/orphan.parquet"), "lies outside"),
-        (add("orphan%252Eparquet"), "does not exist"),
+        (add("orphan%252Eparquet"), "(file-missing)"),
         (remove("../t/orphan.parquet", -1), "`..`"),
         (unnamed_vector, "names no file"),
     ];
