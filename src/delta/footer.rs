@@ -23,6 +23,8 @@ pub struct Footer {
     pub fields: Vec<FileField>,
     /// Whether Spark wrote old dates and times in the Julian calendar, to be shifted on reading.
     pub is_hybrid_calendar: bool,
+    /// The same for INT96 times alone, which have a setting of their own.
+    pub has_hybrid_int96: bool,
     pub leaves: Vec<LeafStats>,
 }
 
@@ -94,6 +96,8 @@ impl Footer {
             fields: fields.collect::<Option<_>>().ok_or("its columns nest too deep")?,
             is_hybrid_calendar: entry("org.apache.spark.legacyDateTime").is_some()
                 || spark.is_some_and(|version| version.starts_with("2.")),
+            has_hybrid_int96: entry("org.apache.spark.legacyINT96").is_some()
+                || spark.is_some_and(|version| version.starts_with("3.0.")),
             leaves: leaves.collect(),
         })
     }

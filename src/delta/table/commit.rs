@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::records::{self, is_vector};
+use super::records::{self, Subject, is_vector};
 use super::{Definition, Head, ROW_TRACKING_DOMAIN};
 use crate::clock::now_ms;
 use crate::delta::log::commit_location;
 use crate::delta::write::{Action, AddFile, CommitInfo, Transaction};
-use crate::delta::{Mark, commits_after};
+use crate::delta::{Add, FileKey, Mark, commits_after};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Store;
 
@@ -42,7 +42,23 @@ pub struct NewFile {
 }
 
 /// A file of the table, with all that its removal must say.
-pub struct LiveFile(Map<String, Value>);
+#[derive(Clone)]
+pub struct LiveFile {
+    pub key: FileKey,
+    pub clustering_provider: Option<String>,
+    repeated: Map<String, Value>,
+}
+
+impl LiveFile {
+    /// Without statistics.
+    pub fn add(&self) -> Result<Add> {
+        Add::deserialize(&self.repeated).map_err(|cause| {
+            let message =
+                format!("An `add` action in the log is damaged: {cause}. Restore the log from a backup");
+            Error::refused("damaged-commit", message)
+        })
+    }
+}
 
 /// Version 0 of an empty table.
 pub fn first_commit(definition: &Definition) -> Result<Bytes> {
@@ -66,12 +82,15 @@ impl Head {
         let (mut replay, mut files) = (self.replay(store, self.version()).await?, Vec::new());
         while let Some(records) = replay.next().await? {
             for record in records.iter().filter(|record| record.is_add()) {
+                let Subject::File(key) = record.subject else { continue };
                 let mut add: Map<String, Value> = record.read()?;
+                let clustering_provider =
+                    add.get("clusteringProvider").and_then(Value::as_str).map(str::to_owned);
                 add.retain(|name, value| {
                     let is_set = if name == "deletionVector" { is_vector(value) } else { !value.is_null() };
                     is_set && REPEATED_FIELDS.contains(&name.as_str())
                 });
-                files.push(LiveFile(add));
+                files.push(LiveFile { key, clustering_provider, repeated: add });
             }
         }
         Ok(files)
@@ -137,7 +156,7 @@ impl Head {
         for transaction in transactions {
             Action::Txn(transaction).write_line(&mut lines)?;
         }
-        for LiveFile(mut remove) in removed {
+        for LiveFile { repeated: mut remove, .. } in removed {
             let is_extended = remove.contains_key("partitionValues") && remove.contains_key("size");
             remove.insert("deletionTimestamp".to_owned(), now.into());
             remove.insert("dataChange".to_owned(), (!only_rearranges).into());

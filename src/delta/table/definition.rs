@@ -121,6 +121,18 @@ impl Definition {
         Self::of(self.protocol.clone(), action)
     }
 
+    /// The table with a property set, or for `None` removed.
+    pub fn with_property(&self, key: &str, value: Option<&str>) -> Result<Self> {
+        let mut action = self.action.clone();
+        let mut properties = action["configuration"].as_object().cloned().unwrap_or_default();
+        match value {
+            Some(value) => properties.insert(key.to_owned(), value.into()),
+            None => properties.shift_remove(key),
+        };
+        action["configuration"] = properties.into();
+        Self::of(self.protocol.clone(), action)
+    }
+
     pub fn has_feature(&self, name: &str) -> bool {
         self.protocol.writer_features.iter().any(|feature| feature == name)
     }

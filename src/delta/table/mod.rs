@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::checkpoint::TRANSACTION_RETENTION;
-pub use self::commit::{Change, NewFile, first_commit};
+pub use self::commit::{Change, LiveFile, NewFile, first_commit};
 pub use self::definition::Definition;
 use self::records::{Detail, Record, Replay, Subject};
 use super::write::Transaction;
@@ -25,6 +25,7 @@ use crate::error::{Error, Result};
 use crate::storage::{FileInfo, Location, Store};
 
 const ROW_TRACKING_DOMAIN: &str = "delta.rowTracking";
+const CLUSTERING_DOMAIN: &str = "delta.clustering";
 
 /// What a writer must know of a log's newest version. Drop it after a failed or cancelled refresh.
 pub struct Head {
@@ -46,6 +47,7 @@ struct State {
     transactions: BTreeMap<String, (i64, Option<i64>)>,
     live: HashSet<FileKey>,
     highest_row_id: Option<i64>,
+    clustering: Option<String>,
     in_commit_timestamp: Option<i64>,
 }
 
@@ -73,6 +75,10 @@ impl State {
                     let message = "The log's highest row id is damaged. Restore the log from a backup";
                     return Err(Error::refused("damaged-commit", message));
                 }
+            }
+            Subject::Domain(name) if name == CLUSTERING_DOMAIN => {
+                let Domain { configuration, removed } = record.read()?;
+                self.clustering = configuration.filter(|_| removed != Some(true));
             }
             Subject::File(key) if record.is_add() => drop(self.live.insert(*key)),
             Subject::File(key) => drop(self.live.remove(key)),
@@ -154,6 +160,32 @@ impl Head {
 
     pub fn live_files(&self) -> usize {
         self.state.live.len()
+    }
+
+    /// Whether the file is live, with the very same deletion vector.
+    pub fn has_file(&self, file: &LiveFile) -> bool {
+        self.state.live.contains(&file.key)
+    }
+
+    /// The physical paths of the clustering columns. `None` unless the table has liquid clustering.
+    pub fn clustering_columns(&self) -> Result<Option<Vec<Vec<String>>>> {
+        if !self.definition.has_feature("clustering") {
+            return Ok(None);
+        }
+        let Some(configuration) = &self.state.clustering else { return Ok(Some(Vec::new())) };
+        let json: Value = serde_json::from_str(configuration).unwrap_or_default();
+        // The protocol shows names, and Spark writes paths.
+        let path = |column: &Value| match column {
+            Value::String(name) => Some(vec![name.clone()]),
+            path => Vec::deserialize(path).ok(),
+        };
+        let paths =
+            json["clusteringColumns"].as_array().and_then(|columns| columns.iter().map(path).collect());
+        paths.map(Some).ok_or_else(|| {
+            let message =
+                "The log's clustering columns are damaged. Set them again with ALTER TABLE … CLUSTER BY";
+            Error::refused("damaged-commit", message)
+        })
     }
 
     /// The id and version of the first application whose id starts with `prefix`.

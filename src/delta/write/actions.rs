@@ -102,6 +102,8 @@ pub struct AddFile {
     pub stats: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clustering_provider: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -33,7 +33,6 @@ pub enum Change {
     Overwrite,
     /// The new files hold the rows of these tasks, as read from the snapshot with this sequence number.
     /// Delete files that no longer apply to anything go too, and manifests are merged.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no route rewrites files yet"))]
     Replace {
         tasks: Vec<FileTask>,
         sequence_number: i64,
@@ -228,6 +227,12 @@ impl SnapshotProducer {
     pub async fn abandon(self) {
         self.output.store.delete_unused(self.output.written).await;
     }
+}
+
+/// Whether [`Change::Replace`] would merge some of a snapshot's manifests.
+pub fn has_manifests_to_merge(table: &TableMetadata, manifests: &[ManifestFile]) -> Result<bool> {
+    let live = manifests.iter().filter(|manifest| manifest.may_have_live_files()).cloned();
+    Ok(bins(table, live.collect(), true)?.iter().any(|bin| bin.len() > 1))
 }
 
 impl Proposal {

@@ -67,6 +67,10 @@ impl Removal {
             for data in files {
                 let mut deletes = index.deletes_for(&data)?;
                 if let Some(task) = by_path.get(data.file().path.as_str()) {
+                    // The first commit after an upgrade to version 3 gives rows ids, which the new files lack.
+                    if data.file().first_row_id != task.data.file().first_row_id {
+                        return Err(conflict("Rows were given ids while they were rewritten"));
+                    }
                     deletes = rewrite.deletes_to_keep(task, deletes)?;
                     removal.files.insert(key(data.file()));
                     removal.manifests.insert(manifest.to_owned());

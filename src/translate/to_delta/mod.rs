@@ -22,7 +22,7 @@ pub use stats::StatsWriter;
 use crate::error::{Error, Result};
 use crate::iceberg::manifest::{DataFile, FileFormat};
 
-const REWRITE: &str = "Rewrite the table's data files, for example with `optimize`";
+const REWRITE: &str = "Rewrite the table's data files, for example by `optimize` with `fix-conversion`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -17,7 +17,7 @@ pub(super) fn fields(columns: &[Column], findings: &Findings, options: &Options)
         notes.push(Note::table(
             "wrong-statistics",
             "The log's statistics, row count or size for some files contradict the files, and were set \
-             aside. Delta readers may skip rows that this table returns. Recompute the statistics",
+             aside. Delta readers may skip rows that this table returns. Run `optimize` with `fix-conversion`",
         ));
     }
     if findings.has_hybrid_dates {
@@ -126,19 +126,19 @@ impl Builder<'_> {
                 findings.without_ids.contains(id),
                 "unsafe-column-kept",
                 "Some files have no field id for this column. PyIceberg reads it; DuckDB returns NULL, and \
-                 Spark and Trino fail or return NULL. Rewrite the files with IcebergCompatV2 turned on",
+                 Spark and Trino fail or return NULL. Run `optimize` with `fix-conversion`",
             ),
             (
                 findings.int96.contains(id),
                 "int96-timestamps",
                 "Some files store this column as INT96. Trino 434 fails on them. PyIceberg misreads \
-                 years outside 1677-2262, and fails in format version 3. Rewrite the files with 64-bit timestamps",
+                 years outside 1677-2262, and fails in format version 3. Run `optimize` with `fix-conversion`",
             ),
             (
                 findings.nanoseconds.contains(id),
                 "nanosecond-timestamps",
                 "Some files store this column in nanoseconds, which Delta doesn't allow and readers may \
-                 reject or misread. Rewrite the files with timestamps in microseconds",
+                 reject or misread. Run `optimize` with `fix-conversion`",
             ),
             (
                 findings.assumed_zones.contains(id) && self.options.time_zone.is_none(),
@@ -188,8 +188,8 @@ fn omitted(column: &Column, omission: Omission) -> Note {
         Omission::NoIds => (
             "unsafe-column-left-out",
             "Left out, because some files have field ids but none for this column or its elements, so \
-             DuckDB would return NULL and Spark and Trino would fail. Rewrite the files with \
-             IcebergCompatV2 turned on, or set the option `keep-unsafe-columns` to read it with PyIceberg"
+             DuckDB would return NULL and Spark and Trino would fail. Run `optimize` with \
+             `fix-conversion`, or set the option `keep-unsafe-columns` to read it with PyIceberg"
                 .to_owned(),
         ),
     };

@@ -70,6 +70,7 @@ impl Adds {
                 continue;
             }
             let mut action = Action::Add(AddFile {
+                clustering_provider: None,
                 path: encode_path(&path),
                 partition_values: self.layout.partition_values(data.file())?,
                 size: record.size,
