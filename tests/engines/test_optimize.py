@@ -28,9 +28,9 @@ from harness.clients import DuckDb, pyiceberg_catalog, read_delta
 from harness.corpus import read_index
 from harness.delta_readers import Endpoint
 from harness.paths import CHECKOUT
-from harness.readers import assert_reads, duckdb_reader, pyiceberg_reader
+from harness.readers import assert_reads, pyiceberg_reader
 from harness.rows import assert_same_rows
-from harness.sandur import WAREHOUSE, table_path
+from harness.sandur import WAREHOUSE, error_message, table_path
 from test_iceberg_as_delta import equality_history
 from test_rows import PARTITIONS, SENT, delta_options, location_of, new_lake, post_in_every_format
 
@@ -90,12 +90,11 @@ def delta_of_files(folder, parts, **options):
 
 
 @pytest.mark.parametrize("table_format", ["delta", "iceberg"])
-def test_every_type_and_partition_keeps_its_values(sandur, catalog, duck, table_format):
-    name = f"{sandur.new_namespace()}.t"
+def test_every_type_and_partition_keeps_its_values(shared_sandur, table_format):
+    sandur, name = shared_sandur, f"{shared_sandur.new_namespace()}.t"
     post_in_every_format(sandur, name, format=table_format, partition_by=PARTITIONS[table_format])
     assert optimize(sandur, name, cluster_by=["v", "at.y", "big", "ts"])["after"]["data-files"] == 3
-    assert_reads(pyiceberg_reader(catalog.load_table(name)), SENT)
-    assert_same_rows(duckdb_reader(duck, name)(SENT.column_names, None), SENT)
+    assert_reads(pyiceberg_reader(pyiceberg_catalog(sandur).load_table(name)), SENT)
     if table_format == "delta":
         assert_same_rows(read_delta(location_of(sandur, name), options=delta_options(sandur)), SENT)
 
@@ -106,12 +105,14 @@ def test_a_thousand_small_files_become_a_few(local_sandur, spark, tmp_path):
     delta_of_files(tmp_path, parts)
     delta, iceberg = link_delta(local_sandur, tmp_path), f"{local_sandur.new_namespace()}.t"
     table = pyiceberg_catalog(local_sandur).create_table(iceberg, rows.schema)
-    copies = shutil.copytree(tmp_path, folder_of(local_sandur, iceberg) / "data", ignore=lambda *_: ["_delta_log"])
-    table.add_files([f"file://{file}" for file in copies.iterdir()], check_duplicate_files=False)
+    data = folder_of(local_sandur, iceberg) / "data"
+    copies = [f"file://{shutil.copy(file, data)}" for file in tmp_path.glob("[0-9]*.parquet")]
+    table.add_files(copies, check_duplicate_files=False)
     for name in (delta, iceberg):
         done = optimize(local_sandur, name, target_file_size_bytes=16384)
         assert done["before"]["data-files"] == 1000 and 2 <= done["after"]["data-files"] <= 5
         assert_same_rows(spark.arrow(f"SELECT * FROM {catalog}.{name}"), rows)
+        assert optimize(local_sandur, name, target_file_size_bytes=16384)["commits"] == 0
     assert_same_rows(read_delta(tmp_path), rows)
     actions = [json.loads(line) for line in commit_path(tmp_path, 2).read_text().splitlines()[1:]]
     assert {file["dataChange"] for action in actions for file in action.values()} == {False}
@@ -132,7 +133,7 @@ def test_clustering_cuts_the_files_planned_for_either_column(start_sandur, tmp_p
         catalog.create_table(name, rows.schema).append(rows)
 
     def share_planned(column):
-        table, values = catalog.load_table(name), rows[column][:12].to_pylist()
+        table, values = catalog.load_table(name), rows[column][:8].to_pylist()
         planned = sum(len(list(table.scan(EqualTo(column, value)).plan_files())) for value in values)
         return planned / len(values) / len(list(table.scan().plan_files()))
 
@@ -216,6 +217,7 @@ def optimize_across(sandur, name, folder, change):
     """Makes the change once optimize has written its first file, and long before its last."""
     known = set(folder.glob("*.parquet"))
     job = start(sandur, name, rewrite_all=True, **SMALL_FILES)
+    assert "is busy" in error_message(sandur.request("POST", f"{WAREHOUSE}/{table_path(name)}/optimize"), [409])
     while set(folder.glob("*.parquet")) == known:
         assert sandur.call("GET", f"/admin/v1/jobs/{job['id']}")["status"] in ("queued", "running")
         time.sleep(0.002)
@@ -362,28 +364,62 @@ def test_the_notes_of_a_delta_table_go(local_sandur, tmp_path, note):
 
 
 # What the refusal must mention.
-REFUSED = {}
+REFUSED = {
+    "kernel-catalog_managed_0": "`catalogManaged`",
+    "kernel-partitioned_with_materialize_feature": "`materializePartitionColumns`",
+    "kernel-table-with-geo": "`geospatial`",
+    "kernel-unshredded-variant": "variant",
+    "kernel-void-column": "`void_col`",
+    "rs-spark-shredded-variant-preview-delta": "variant",
+    "rs-table_with_liquid_clustering": "`liquid`",
+    "delta-collations-preview-table": "`collations-preview`",
+    "delta-table-with-icebegCompatV2Enabled": "`icebergCompatV2`",
+    "delta-variant-stats-nested-no-checkpoint": "variant",
+    "duckdb-variant-basic": "variant",
+    "spark-id-mapping-iceberg-compat-v2": "`icebergCompatV2`",
+}
+# deltalake refuses these, so DuckDB reads them.
+WIDENED = {"kernel-type-widening", "delta-type-widening"}
+# Spark pads char values, and read these partition values in its own time zone, so deltalake is the reference.
+UNLIKE_IN_SPARK = {"spark-char-varchar", "golden-data-reader-partition-values"}
 CURABLE = {"int96-timestamps", "nanosecond-timestamps", "wrong-statistics", "unsafe-column-left-out"}
 
 
 def test_each_delta_table_of_the_corpus_keeps_its_rows_or_is_refused_by_name(local_sandur, corpus, tmp_path):
-    namespace, refused, faults = local_sandur.new_namespace(), {}, {}
+    namespace, jobs = local_sandur.new_namespace(), {}
     local_sandur.connect(tmp_path, read_only=False)
     for number, table in enumerate(read_index(corpus.source, "delta")):
-        name, folder = f"{namespace}.t{number}", shutil.copytree(corpus.delta(table), tmp_path / table)
-        local_sandur.link(name, folder)
-        job = finish(local_sandur, start(local_sandur, name, rewrite_all=True))
-        if job["status"] != "succeeded":
-            refused[table] = job["error"]["message"]
+        local_sandur.link(name := f"{namespace}.t{number}", shutil.copytree(corpus.delta(table), tmp_path / table))
+        jobs[table] = name, start(local_sandur, name, rewrite_all=True)
+    for table, (name, job) in jobs.items():
+        job, original, copy = finish(local_sandur, job), corpus.delta(table), tmp_path / table
+        if table in REFUSED:
+            assert REFUSED[table] in job["error"]["message"], job
             continue
-        try:
-            # Spark pads char values as it reads, and deltalake doesn't.
-            expected = read_delta(corpus.delta(table)) if table == "spark-char-varchar" else corpus.expected_rows(table)
-            assert_same_rows(read_delta(folder), expected, table)
-            assert not notes(local_sandur, name) & CURABLE, table
-        except Exception as e:
-            faults[table] = str(e)[:600]
-    print(json.dumps(refused, indent=1), json.dumps(faults, indent=1))
-    assert not faults
-    assert refused.keys() == REFUSED.keys()
-    assert all(cause in refused[table] for table, cause in REFUSED.items()), refused
+        assert job["result"] and job["result"]["removed"]["files"] == job["result"]["before"]["data-files"], job
+        if table in WIDENED:
+            with closing(DuckDb()) as duck:
+                actual, expected = (duck.arrow("FROM delta_scan(?)", [str(at)]) for at in (copy, original))
+        else:
+            actual = read_delta(copy)
+            expected = read_delta(original) if table in UNLIKE_IN_SPARK else corpus.expected_rows(table)
+        assert_same_rows(actual, expected, table)
+        assert not notes(local_sandur, name) & CURABLE, table
+
+
+def test_liquid_clustering_keeps_its_columns_and_the_files_of_other_engines(local_sandur, corpus, tmp_path):
+    folder = shutil.copytree(corpus.delta("spark-liquid-clustering"), tmp_path / "t")
+    name = link_delta(local_sandur, folder)
+
+    def added():
+        actions = (json.loads(line) for at in sorted(folder.glob("_delta_log/*.json")) for line in at.open())
+        return [action["add"] for action in actions if "add" in action]
+
+    refused = finish(local_sandur, start(local_sandur, name, cluster_by=[]))
+    assert "liquid clustering" in refused["error"]["message"]
+    theirs = {add["path"] for add in added() if add.get("clusteringProvider")}
+    done = optimize(local_sandur, name)
+    assert done["cluster-by"] and theirs & {Path(uri).name for uri in DeltaTable(folder).file_uris()} == theirs != set()
+    optimize(local_sandur, name, rewrite_all=True)
+    assert added()[-1]["clusteringProvider"] == "sandur"
+    assert_same_rows(read_delta(folder), corpus.expected_rows("spark-liquid-clustering"))

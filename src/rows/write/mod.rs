@@ -268,7 +268,7 @@ impl Partition {
                 none => none.insert(Box::new(OpenFile::start(shared, key)?)),
             };
             let is_full = file.append(shared, &mut self.pending).await?;
-            if is_full || close {
+            if is_full || (close && self.pending.is_empty()) {
                 done.push(file.close(shared, key).await?);
                 self.file = None;
             }

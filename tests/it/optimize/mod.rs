@@ -68,6 +68,7 @@ async fn each_partition_becomes_one_file_as_the_dry_run_said_and_a_second_run_do
     let server = Server::with_namespace().await;
     for format in FORMATS {
         fill(&server, format, &format!("format={format}&partition-by=p")).await;
+        assert_eq!(ids_by_file(&server, format).await.len(), 8);
         let files = files_in(&server.site.path("data/warehouse"));
         let dry = optimize(&server, format, json!({"dry-run": true})).await;
         assert_eq!(files_in(&server.site.path("data/warehouse")), files);
