@@ -1,50 +1,63 @@
-"""Peak memory and time of optimize on a table ten times its memory budget, beside the idle server. Linux only.
+"""Peak memory of optimize on a table ten times its memory budget, beside the idle server.
 
-Usage: SANDUR_BINARY=target/release/sandur python benches/optimize_memory.py --budget-megabytes 256
+For a budget of your own:
+SANDUR_BINARY=target/release/sandur PYTHONPATH=tests/engines python -m benches.optimize_memory --budget-megabytes 256
 """
 
 import argparse
 import random
-import sys
 import tempfile
-import time
+from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/engines"))
-
-from import_memory import report
-
+from benches.figures import Figure, Target, check
+from benches.lab import Lab, megabytes, run_job, timed
 from harness.clients import pyiceberg_catalog
 from harness.process import isolate_environment
 from harness.sandur import WAREHOUSE, Sandur, table_path
 
 TIMES_THE_BUDGET = 10
-FILES = 100
+MAX_FILES = 100
 PAYLOAD_BYTES = 100
+RUNS: dict[str, dict[str, Any]] = {"compacting": {"rewrite-all": True}, "clustering": {"cluster-by": ["x", "y"]}}
 
 
-def write_table(server: Sandur, name: str, rows_in_file: int) -> None:
-    """Rows that don't compress, in one partition."""
+def write_table(server: Sandur, name: str, total_bytes: int) -> int:
+    """Rows that don't compress, in one partition. Returns their number."""
     noise, schema = random.Random(0), pa.schema({"x": pa.int64(), "y": pa.int64(), "payload": pa.binary()})
     table = pyiceberg_catalog(server).create_table(name, schema)
-    for _ in range(FILES):
+    files = min(MAX_FILES, 2 + total_bytes // 10**7)
+    rows_in_file = total_bytes // files // PAYLOAD_BYTES
+    for _ in range(files):
         x, y = ([noise.getrandbits(32) for _ in range(rows_in_file)] for _ in "xy")
         table.append(pa.table([x, y, [noise.randbytes(PAYLOAD_BYTES) for _ in x]], schema=schema))
+    return files * rows_in_file
 
 
-def measure(server: Sandur, name: str, what: str, options: dict[str, Any]) -> None:
-    server.restart()
-    started = time.monotonic()
-    job = server.call("POST", f"{WAREHOUSE}/{table_path(name)}/optimize", options)
-    while not job["finished-at"]:
-        time.sleep(0.1)
-        job = server.call("GET", f"/admin/v1/jobs/{job['id']}")
-    assert job["result"] and job["result"]["removed"]["files"] == job["result"]["before"]["data-files"], job
-    report(f"{what} {job['result']['removed']['bytes'] / 1e6:.0f} MB", server.process.pid, started)
+def measure(server: Sandur, budget: int) -> Iterator[Figure]:
+    """`budget` is the server's `--job-memory-bytes`."""
+    name = f"{server.new_namespace()}.t"
+    rows = write_table(server, name, TIMES_THE_BUDGET * budget)
+    for work, options in RUNS.items():
+        server.restart()
+        idle = megabytes(server.process.pid, peak=True)
+        milliseconds, result = timed(partial(run_job, server, f"{WAREHOUSE}/{table_path(name)}/optimize", options))
+        peak = megabytes(server.process.pid, peak=True)
+        check(result["removed"]["files"] == result["before"]["data-files"], f"Files were left out: {result}")
+        check(pyiceberg_catalog(server).load_table(name).scan().count() == rows, "The number of rows changed")
+        what = f"Peak memory {work} {result['removed']['bytes'] / 1e6:,.0f} MB with a budget of {budget / 1e6:g} MB"
+        target = Target(idle + budget / 1e6, is_absolute=True)
+        yield Figure(what, peak, "MB", "idle", idle, target, f"in {milliseconds / 1000:.1f} s")
+
+
+def peaks(lab: Lab) -> Iterator[Figure]:
+    budget = lab.size.import_megabytes * 10**6 // TIMES_THE_BUDGET
+    return measure(lab.server(f"--job-memory-bytes={budget}", on_disk=True), budget)
 
 
 def main() -> None:
@@ -56,15 +69,8 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         closing(Sandur(Path(folder).resolve(), f"--job-memory-bytes={budget}")) as server,
     ):
-        name, rows_in_file = f"{server.new_namespace()}.t", TIMES_THE_BUDGET * budget // FILES // PAYLOAD_BYTES
-        write_table(server, name, rows_in_file)
-        print(f"{f'Budget {budget / 1e6:.0f} MB':<32}{'peak RSS':>13}{'time':>12}")
-        server.restart()
-        report("Idle", server.process.pid, time.monotonic())
-        measure(server, name, "Compacting", {"rewrite-all": True})
-        measure(server, name, "Clustering", {"cluster-by": ["x", "y"]})
-        snapshot = pyiceberg_catalog(server).load_table(name).current_snapshot()
-        assert snapshot and snapshot.summary and snapshot.summary["total-records"] == str(FILES * rows_in_file)
+        for figure in measure(server, budget):
+            print(figure.text(), flush=True)
 
 
 if __name__ == "__main__":
