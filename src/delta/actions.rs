@@ -110,6 +110,7 @@ impl Metadata {
 pub(super) struct CommitInfo {
     in_commit_timestamp: Value,
     timestamp: Value,
+    operation: Value,
     engine_info: Value,
     sandur_mirror: Value,
 }
@@ -147,6 +148,7 @@ pub struct Header {
     pub metadata: Option<Metadata>,
     pub protocol: Option<Protocol>,
     pub timestamp_ms: Option<i64>,
+    pub operation: Option<String>,
     /// Sandur wrote it, to mirror an Iceberg table.
     pub(super) is_mirror: bool,
     pub(super) sidecars: Vec<String>,
@@ -159,6 +161,7 @@ impl Header {
             metadata: action.meta_data.take().map(|metadata| *metadata),
             protocol: action.protocol.take().map(|protocol| *protocol),
             is_mirror: action.commit_info.as_ref().is_some_and(|info| info.is_mirror()),
+            operation: action.commit_info.as_ref().and_then(|info| Some(info.operation.as_str()?.to_owned())),
             timestamp_ms: action.commit_info.take().and_then(|info| info.timestamp_ms()),
             sidecars: action.sidecar.take().map(|sidecar| sidecar.path).into_iter().collect(),
         });
@@ -172,6 +175,7 @@ impl Header {
             self.protocol = later.protocol;
         }
         self.timestamp_ms = later.timestamp_ms.or(self.timestamp_ms);
+        self.operation = later.operation.or(self.operation.take());
         self.is_mirror |= later.is_mirror;
         self.sidecars.extend(later.sidecars);
     }

@@ -119,6 +119,11 @@ impl Log {
         self.commits.get(&version)
     }
 
+    /// The commits up to and including `newest`, oldest first.
+    pub fn commits_up_to(&self, newest: u64) -> impl DoubleEndedIterator<Item = (u64, &FileInfo)> {
+        self.commits.range(..=newest).map(|(&version, file)| (version, file))
+    }
+
     pub fn has_commits(&self, mut versions: RangeInclusive<u64>) -> bool {
         versions.all(|version| self.commits.contains_key(&version))
     }

@@ -1,8 +1,34 @@
-//! Says what a table holds and how it changed.
+//! Says what a table holds and how it changed: history, change feeds, fingerprints and comparisons.
 
-use crate::catalog::Catalog;
-use crate::jobs::{Jobs, Runner};
-use crate::state::Db;
+mod changes;
+mod comparison;
+mod difference;
+mod digest;
+mod fingerprint;
+mod history;
+mod json;
+mod pin;
+mod selection;
+mod table;
+mod tally;
+
+use std::time::Duration;
+
+pub use changes::{Feed, FeedFormat, FeedRequest};
+pub use comparison::{Comparison, ComparisonRequest};
+pub use fingerprint::FingerprintRequest;
+pub use history::{HistoryEntry, Watermark};
+
+use crate::access::{Call, Level};
+use crate::catalog::{Catalog, Sort};
+use crate::error::{Error, Result};
+use crate::jobs::{Jobs, Progress, Runner};
+use crate::names::Identifier;
+use crate::state::{Db, Entry};
+use difference::Memory;
+use table::Table;
+
+const CANCEL_POLL: Duration = Duration::from_millis(200);
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -10,13 +36,39 @@ pub struct Inspector {
     catalog: Catalog,
     db: Db,
     jobs: Jobs,
-    memory_bytes: usize,
+    memory: Memory,
 }
 
 impl Inspector {
     pub fn new(catalog: Catalog, db: Db, jobs: Jobs, memory_bytes: usize) -> Self {
-        Self { catalog, db, jobs, memory_bytes }
+        Self { catalog, db, jobs, memory: Memory::new(memory_bytes) }
     }
 
-    pub fn handle_jobs(&self, _runner: &mut Runner) {}
+    pub fn handle_jobs(&self, runner: &mut Runner) {
+        runner.handle(self, Self::run_fingerprint);
+        runner.handle(self, Self::run_comparison);
+    }
+
+    async fn open(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        identifier: &Identifier,
+    ) -> Result<(Entry, Box<dyn Table>)> {
+        let entry = self.catalog.entry(call, warehouse, identifier, Sort::Table, Level::Read).await?;
+        Ok((entry.clone(), table::open(&self.catalog, call, entry).await?))
+    }
+}
+
+/// For work that only reads, and so can be dropped at any point.
+async fn unless_cancelled<T>(progress: &Progress, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let cancelled = async {
+        while !progress.is_cancelled() {
+            tokio::time::sleep(CANCEL_POLL).await;
+        }
+    };
+    tokio::select! {
+        outcome = work => outcome,
+        () = cancelled => Err(Error::invalid("The job was cancelled")),
+    }
 }

@@ -43,6 +43,18 @@ impl Conversion {
         })
     }
 
+    /// The exact widenings that Delta has and Iceberg lacks.
+    pub(super) fn delta_widening(stored: &DataType, wanted: &DataType) -> Option<Self> {
+        use DataType::*;
+        match (stored, wanted) {
+            (Int8 | Int16 | Int32, Float64) | (Int8 | Int16 | Int32 | Int64, Decimal128(..)) => {
+                Some(Self::Cast)
+            }
+            (Decimal128(_, from), Decimal128(_, to)) if from < to => Some(Self::Cast),
+            _ => None,
+        }
+    }
+
     pub(super) fn apply(self, stored: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
         match self {
             Self::Same => Ok(stored.clone()),

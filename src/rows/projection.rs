@@ -25,7 +25,7 @@ pub(super) const LAST_COLUMN_ID: i32 = i32::MAX - 200;
 static NO_MAPPING: NameMapping = NameMapping(Vec::new());
 
 /// The values of a file's identity partitions, by the id of their source column.
-pub(super) type PartitionValues = HashMap<i32, Option<Value>>;
+pub type PartitionValues = HashMap<i32, Option<Value>>;
 
 /// How to make canonical columns of one file's batches.
 pub(super) struct Projection {
@@ -63,7 +63,18 @@ struct Stored<'a> {
     first_leaf: usize,
 }
 
+/// Whose rules say which of a file's columns is which field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rules {
+    Iceberg,
+    /// The mapping's names, which are in lower case, match in any case, and the log's partition values prevail.
+    Delta {
+        by_id: bool,
+    },
+}
+
 struct Planner<'a> {
+    rules: Rules,
     file: &'a ParquetFile,
     partition: &'a PartitionValues,
     leaves: Vec<usize>,
@@ -76,7 +87,17 @@ impl Projection {
         mapping: &NameMapping,
         partition: &PartitionValues,
     ) -> Result<Self> {
-        let mut planner = Planner { file, partition, leaves: Vec::new() };
+        Self::under(Rules::Iceberg, file, wanted, mapping, partition)
+    }
+
+    pub(super) fn under(
+        rules: Rules,
+        file: &ParquetFile,
+        wanted: &[Field],
+        mapping: &NameMapping,
+        partition: &PartitionValues,
+    ) -> Result<Self> {
+        let mut planner = Planner { rules, file, partition, leaves: Vec::new() };
         let columns = planner.fields(&siblings(file.fields(), 0), wanted, mapping, "")?;
         Ok(Self { location: file.location.clone(), columns, leaves: planner.leaves })
     }
@@ -155,7 +176,20 @@ impl Planner<'_> {
         let (mut candidates, mut nameless) = (HashMap::<i32, Vec<usize>>::new(), Vec::new());
         for (index, column) in stored.iter().enumerate() {
             let name = column.field.name().as_str();
-            match column.id().map(Some).or_else(|| Some(by_name.get(name)?.field_id)) {
+            let id = match self.rules {
+                Rules::Iceberg => column.id().map(Some).or_else(|| Some(by_name.get(name)?.field_id)),
+                Rules::Delta { by_id } => {
+                    let named = || by_name.get(name.to_lowercase().as_str())?.field_id;
+                    Some(
+                        column
+                            .id()
+                            .filter(|_| by_id)
+                            .or_else(named)
+                            .filter(|id| !self.partition.contains_key(id)),
+                    )
+                }
+            };
+            match id {
                 Some(Some(id)) => candidates.entry(id).or_default().push(index),
                 Some(None) => {}
                 None => nameless.push(name),
@@ -166,7 +200,10 @@ impl Planner<'_> {
             let name = format!("{prefix}{}", field.name);
             let mut found = candidates.remove(&field.id).unwrap_or_default();
             // A footer's id comes first, then a partition value, and only then the name mapping.
-            if self.partition.contains_key(&field.id) || found.iter().any(|&at| stored[at].id().is_some()) {
+            if self.rules == Rules::Iceberg
+                && (self.partition.contains_key(&field.id)
+                    || found.iter().any(|&at| stored[at].id().is_some()))
+            {
                 found.retain(|&at| stored[at].id().is_some());
             }
             columns.push(match found[..] {
@@ -241,7 +278,10 @@ impl Planner<'_> {
             (wanted, stored_type) => {
                 let loses_nanos = matches!(of_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
                     && self.file.is_int96(stored.first_leaf);
-                let conversion = Conversion::between(stored_type, &of_type).filter(|_| !loses_nanos);
+                let widening = Conversion::delta_widening(stored_type, &of_type)
+                    .filter(|_| self.rules != Rules::Iceberg);
+                let conversion =
+                    Conversion::between(stored_type, &of_type).or(widening).filter(|_| !loses_nanos);
                 self.leaves.extend(stored.leaves());
                 Shape::Leaf(conversion.ok_or_else(|| {
                     self.refuse(&name, format_args!("the table has {wanted} and the file {stored_type}"))

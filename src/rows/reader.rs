@@ -100,28 +100,14 @@ impl RowReader {
         self.read_file(data, fields, Rows::Only(positions)).await
     }
 
-    pub(super) async fn read_file(&self, data: &LiveFile, fields: &[Field], rows: Rows) -> Result<Batches> {
+    /// These rows of a data file, in order, whatever its deletes say.
+    pub async fn read_file(&self, data: &LiveFile, fields: &[Field], rows: Rows) -> Result<Batches> {
         let file = ParquetFile::open(self.store(), data).await?;
         // Positions come from no file, so they mustn't be required of it.
         let mut stored = fields.to_vec();
         stored.iter_mut().filter(|field| field.id == POSITION_ID).for_each(|field| field.required = false);
         let projection = self.project(&file, &stored, &self.partition_values(data)?)?;
-        let (leaves, rows) = (projection.leaves.clone(), Arc::new(rows));
-        let assembly = Assembly {
-            location: data.location.clone(),
-            schema: arrow_schema(fields),
-            ids: fields.iter().map(|field| field.id).collect(),
-            projection,
-            rows: rows.clone(),
-            first_row_id: data.file().first_row_id,
-            sequence_number: data.sequence_number(),
-        };
-        let batches = file.decode(
-            &leaves,
-            |group| rows.any_in(group),
-            move |batch, first| assembly.batch(batch, first),
-        )?;
-        Ok(batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).boxed())
+        batches(file, projection, data, fields, rows)
     }
 
     pub(super) fn project(
@@ -152,6 +138,28 @@ impl RowReader {
     }
 }
 
+pub(super) fn batches(
+    file: ParquetFile,
+    projection: Projection,
+    data: &LiveFile,
+    fields: &[Field],
+    rows: Rows,
+) -> Result<Batches> {
+    let (leaves, rows) = (projection.leaves.clone(), Arc::new(rows));
+    let assembly = Assembly {
+        location: data.location.clone(),
+        schema: arrow_schema(fields),
+        ids: fields.iter().map(|field| field.id).collect(),
+        projection,
+        rows: rows.clone(),
+        first_row_id: data.file().first_row_id,
+        sequence_number: data.sequence_number(),
+    };
+    let batches =
+        file.decode(&leaves, |group| rows.any_in(group), move |batch, first| assembly.batch(batch, first))?;
+    Ok(batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).boxed())
+}
+
 /// With neither ids nor a mapping, Iceberg Java numbers a file's columns from 1 and other readers go by
 /// name. Only where both come to the same for every column is that more than a guess.
 fn mapping_by_position(table: &TableMetadata, file: &ParquetFile) -> NameMapping {
@@ -169,7 +177,7 @@ fn mapping_by_position(table: &TableMetadata, file: &ParquetFile) -> NameMapping
 }
 
 /// Which positions of a file to read.
-pub(super) enum Rows {
+pub enum Rows {
     Except(RoaringTreemap),
     Only(RoaringTreemap),
 }

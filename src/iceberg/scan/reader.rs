@@ -41,6 +41,11 @@ impl TableReader {
         Self { metadata, paths: Arc::new(paths), budget }
     }
 
+    /// The same table for another piece of work.
+    pub fn with_new_budget(&self) -> Self {
+        Self { budget: ReadBudget::new(*self.budget.limits()), ..self.clone() }
+    }
+
     pub fn metadata(&self) -> &TableMetadata {
         &self.metadata
     }

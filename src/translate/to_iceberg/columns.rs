@@ -142,7 +142,7 @@ fn with_type(
 }
 
 /// `None` for a type that this format version doesn't have.
-pub(super) fn iceberg_type(primitive: &Primitive, format_version: u8) -> Option<PrimitiveType> {
+pub fn iceberg_type(primitive: &Primitive, format_version: u8) -> Option<PrimitiveType> {
     Some(match *primitive {
         Primitive::Boolean => PrimitiveType::Boolean,
         Primitive::Byte | Primitive::Short | Primitive::Integer => PrimitiveType::Int,

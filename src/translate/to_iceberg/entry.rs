@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use super::columns::{Column, iceberg_type};
 use super::plan::Leaf;
-use crate::delta::{Add, ColumnMapping, FileField, Footer, LeafStats, Scalar, parse_partition_value};
+use crate::delta::{
+    Add, ColumnMapping, FileField, Footer, LeafStats, Primitive, Scalar, parse_partition_value,
+};
 use crate::error::{Error, Result};
 use crate::iceberg::manifest::{Bounds, Counts, DataFile, Metrics};
 use crate::iceberg::types::PrimitiveType;
@@ -88,26 +90,13 @@ impl Plan {
     }
 
     fn partition_value(&self, add: &Add, column: &Column, oddities: &mut Oddities) -> Result<Option<Value>> {
-        let (Some(text), Some(kind)) = (add.partition_value(&column.physical_name), column.primitive())
-        else {
-            return Ok(None);
-        };
-        match parse_partition_value(text, kind, self.options.time_zone.unwrap_or(Tz::UTC)) {
-            Some((scalar, is_zone_assumed)) => {
-                if is_zone_assumed {
-                    oddities.assumed_zones.insert(column.id);
-                }
-                Ok(Some(value(scalar)))
-            }
-            None if text == HIVE_NULL => Ok(None),
-            None => Err(Error::refused(
-                "invalid-partition-value",
-                format!(
-                    "The log gives {} the value {text:?} for `{}`, which is no {kind}. Rewrite that partition",
-                    add.path, column.name
-                ),
-            )),
+        let Some(kind) = column.primitive() else { return Ok(None) };
+        let zone = self.options.time_zone.unwrap_or(Tz::UTC);
+        let (value, is_zone_assumed) = partition_value(add, &column.name, &column.physical_name, kind, zone)?;
+        if is_zone_assumed {
+            oddities.assumed_zones.insert(column.id);
         }
+        Ok(value)
     }
 
     /// Sets the time field of `file`, if the spec has one. False if the bounds don't prove one value,
@@ -189,6 +178,28 @@ impl Plan {
             || (footer.is_hybrid_calendar && is_shifted(logged, &of_type));
         let differs = range_as(actual, &of_type).is_some_and(|(min, max)| min != *logged || max != *logged);
         actual.has_null || (differs && !may_differ)
+    }
+}
+
+/// What the log gives a file for a partition column, and whether `zone` had to be assumed.
+pub fn partition_value(
+    add: &Add,
+    name: &str,
+    physical_name: &str,
+    kind: &Primitive,
+    zone: Tz,
+) -> Result<(Option<Value>, bool)> {
+    let Some(text) = add.partition_value(physical_name) else { return Ok((None, false)) };
+    match parse_partition_value(text, kind, zone) {
+        Some((scalar, is_zone_assumed)) => Ok((Some(value(scalar)), is_zone_assumed)),
+        None if text == HIVE_NULL => Ok((None, false)),
+        None => Err(Error::refused(
+            "invalid-partition-value",
+            format!(
+                "The log gives {} the value {text:?} for `{name}`, which is no {kind}. Rewrite that partition",
+                add.path
+            ),
+        )),
     }
 }
 

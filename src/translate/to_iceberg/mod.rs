@@ -16,7 +16,8 @@ mod view;
 
 use chrono_tz::Tz;
 
-pub use entry::{Facts, Oddities};
+pub use columns::iceberg_type;
+pub use entry::{Facts, Oddities, partition_value};
 pub use findings::{Findings, Verdict};
 pub use plan::{Hints, Plan};
 pub use view::{Operation, RECENT_MS, RECENT_VERSIONS, Stamp, Version, View};

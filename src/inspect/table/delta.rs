@@ -1,0 +1,304 @@
+//! A Delta table is read from its own log, so every version that is still there can be pinned.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chrono_tz::Tz;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt, future};
+use roaring::RoaringTreemap;
+
+use super::delta_columns::Columns;
+use super::iceberg::MIRRORED_VERSION;
+use super::{Commit, Contents, DataFile, File, Pinned, Step, Steps, Table, Version};
+use super::{not_an_ancestor, unavailable};
+use crate::cpu::ahead;
+use crate::delta::{self, Add, ColumnMapping, FileKey, Log, Metadata, Primitive, Protocol, Snapshot};
+use crate::error::{Error, Result};
+use crate::iceberg::types::Field;
+use crate::rows::{Batches, DeltaRowReader, PartitionValues, Rows};
+use crate::storage::{FileInfo, Location, Store};
+use crate::translate::to_iceberg::partition_value;
+
+const COMMITS_AHEAD: usize = 8;
+/// Operations that are believed when they say that their files change no data.
+const REARRANGING: [&str; 4] = ["OPTIMIZE", "REORG", "COMPUTE STATS", "ROW TRACKING"];
+
+#[derive(Clone)]
+pub(super) struct DeltaTable {
+    store: Store,
+    folder: Location,
+    zone: Tz,
+    log: Arc<Log>,
+    newest: u64,
+}
+
+impl DeltaTable {
+    pub async fn open(store: Store, folder: Location, zone: Tz) -> Result<Self> {
+        let log = Arc::new(Log::list_from(&store, &folder, 0).await?);
+        Ok(Self { newest: log.mark()?.version, store, folder, zone, log })
+    }
+
+    async fn snapshot(&self, version: Version) -> Result<Snapshot> {
+        // If the newest version can't be read, the log's own refusal says what is missing.
+        let is_there =
+            |number: &u64| *number == self.newest || (*number < self.newest && self.log.can_read(*number));
+        let number = u64::try_from(version).ok().filter(is_there).ok_or_else(|| unavailable(version))?;
+        Snapshot::open(&self.store, &self.log, number).await
+    }
+
+    fn read_commits(
+        &self,
+        files: Vec<(u64, FileInfo)>,
+    ) -> BoxStream<'static, Result<(Commit, delta::Commit)>> {
+        let (store, folder) = (self.store.clone(), self.folder.clone());
+        let read = move |(version, file): (u64, FileInfo)| {
+            let actions = delta::Commit::read(store.clone(), folder.clone(), file);
+            ahead(
+                async move { actions.await.map(|actions| (describe(version as Version, &actions), actions)) },
+            )
+        };
+        stream::iter(files).map(read).buffered(COMMITS_AHEAD).boxed()
+    }
+
+    fn commits_between(
+        &self,
+        after: Version,
+        to: Version,
+    ) -> BoxStream<'static, Result<(Commit, delta::Commit)>> {
+        let newer = self.log.commits_up_to(to as u64).filter(|(version, _)| *version > after as u64);
+        self.read_commits(newer.map(|(version, file)| (version, file.clone())).collect())
+    }
+}
+
+fn describe(version: Version, actions: &delta::Commit) -> Commit {
+    let operation = actions.header.operation.clone();
+    let has_files = !(actions.adds.is_empty() && actions.removes.is_empty());
+    let rearranges =
+        operation.as_ref().is_some_and(|name| REARRANGING.iter().any(|known| name.starts_with(known)));
+    Commit {
+        version,
+        parent: (version > 0).then(|| version - 1),
+        time_ms: actions.header.timestamp_ms.unwrap_or_default(),
+        operation,
+        changes_data: actions.changes_data || (has_files && !rearranges),
+    }
+}
+
+#[async_trait]
+impl Table for DeltaTable {
+    fn newest(&self) -> Option<Version> {
+        Some(self.newest as Version)
+    }
+
+    fn commits(&self, newest: Version) -> BoxStream<'static, Result<Commit>> {
+        let files = u64::try_from(newest).into_iter().flat_map(|newest| self.log.commits_up_to(newest).rev());
+        let files = files.map(|(version, file)| (version, file.clone())).collect();
+        self.read_commits(files).map_ok(|(commit, _)| commit).boxed()
+    }
+
+    async fn pin(&self, version: Option<Version>, _: Option<i32>) -> Result<Pinned> {
+        let number = version.ok_or_else(|| Error::internal("A Delta table is pinned without a version"))?;
+        let Snapshot { metadata, protocol, .. } = self.snapshot(number).await?;
+        let columns = Columns::of(&metadata, &protocol)?;
+        let converted = columns.convert()?;
+        let reading_rules = format!(
+            "{:?} {} {:?} {}",
+            columns.mapping,
+            self.zone,
+            metadata.partition_columns,
+            converted.names.to_json()?
+        );
+        let by_id = columns.mapping == ColumnMapping::Id;
+        let rows = DeltaRowReader { store: self.store.clone(), mapping: converted.names, by_id };
+        let layout = Layout { table: self.clone(), columns, rows, primitives: converted.primitives };
+        Ok(Pinned {
+            version,
+            schema_id: None,
+            fields: converted.fields,
+            unreadable: converted.unreadable,
+            reading_rules,
+            mirrored_version: metadata.property(MIRRORED_VERSION).and_then(|version| version.parse().ok()),
+            table_id: metadata.id,
+            contents: Arc::new(DeltaContents(Arc::new(layout))),
+        })
+    }
+}
+
+/// How files are read with the columns of one version.
+struct Layout {
+    table: DeltaTable,
+    columns: Columns,
+    rows: DeltaRowReader,
+    primitives: HashMap<String, (i32, String, Primitive)>,
+}
+
+struct DeltaContents(Arc<Layout>);
+
+#[async_trait]
+impl Contents for DeltaContents {
+    async fn files(&self, version: Version) -> Result<Vec<File>> {
+        let snapshot = self.0.table.snapshot(version).await?;
+        Ok(Replay::at(self.0.clone(), snapshot).await?.files())
+    }
+
+    async fn steps(self: Arc<Self>, from: Option<Version>, to: Version, columns: &[String]) -> Result<Steps> {
+        let table = &self.0.table;
+        let start = from.unwrap_or_else(|| table.log.oldest_readable(to as u64) as Version);
+        let snapshot = table.snapshot(start).await?;
+        if start > to || !table.log.has_commits(start as u64 + 1..=to as u64) {
+            return Err(not_an_ancestor(start, to));
+        }
+        let wanted =
+            self.0.columns.physical_names(columns)?.into_iter().zip(columns.iter().cloned()).collect();
+        check_schemas(&snapshot, table.commits_between(start, to), wanted).await?;
+        let oldest = Commit {
+            version: start,
+            parent: None,
+            time_ms: snapshot.timestamp_ms,
+            operation: None,
+            changes_data: true,
+        };
+        let mut replay = Replay::at(self.0.clone(), snapshot).await?;
+        let first =
+            from.is_none().then(|| Ok(Step { commit: oldest, before: Vec::new(), after: replay.files() }));
+        let later = table
+            .commits_between(start, to)
+            .map(move |read| read.and_then(|(commit, actions)| replay.apply(commit, actions)))
+            .try_filter(|step| future::ready(step.commit.changes_data));
+        Ok(stream::iter(first).chain(later).boxed())
+    }
+}
+
+/// Refuses a range in which a column became another, before any of its rows is sent. `wanted` has the names of
+/// the columns that matter, by their physical names.
+async fn check_schemas(
+    start: &Snapshot,
+    mut commits: BoxStream<'static, Result<(Commit, delta::Commit)>>,
+    wanted: HashMap<String, String>,
+) -> Result<()> {
+    let mut protocol = start.protocol.clone();
+    // The first commit of some tables has no schema, and no files either.
+    let mut earlier = Columns::of(&start.metadata, &protocol).ok();
+    while let Some((Commit { version, .. }, actions)) = commits.try_next().await? {
+        protocol = actions.header.protocol.unwrap_or(protocol);
+        protocol.check_readable()?;
+        let Some(metadata) = actions.header.metadata else { continue };
+        let columns = Columns::of(&metadata, &protocol)?;
+        let redefined = earlier.map(|earlier| columns.redefined_since(&earlier)).unwrap_or_default();
+        if let Some(name) = redefined.iter().find_map(|physical_name| wanted.get(physical_name)) {
+            let message = format!(
+                "Version {version} replaced the column `{name}` with one that can't show its earlier values. Read \
+                 the changes up to version {}, load version {version} afresh and go on from there, or leave the \
+                 column out of `columns`",
+                version - 1
+            );
+            return Err(Error::refused("column-redefined", message));
+        }
+        earlier = Some(columns);
+    }
+    Ok(())
+}
+
+/// The live files, as commits are applied to them.
+struct Replay {
+    layout: Arc<Layout>,
+    protocol: Protocol,
+    /// The physical names of the columns by which new files are partitioned.
+    partitions: Arc<[String]>,
+    /// By data file, each with its vector.
+    live: HashMap<u128, (u64, File)>,
+}
+
+impl Replay {
+    async fn at(layout: Arc<Layout>, snapshot: Snapshot) -> Result<Self> {
+        let protocol = snapshot.protocol.clone();
+        let mut replay = Self { layout, protocol, partitions: Arc::default(), live: HashMap::new() };
+        replay.partition_as(&snapshot.metadata)?;
+        let mut batches = snapshot.files();
+        while let Some(adds) = batches.try_next().await? {
+            for (key, add) in adds {
+                replay.live.insert(key.path, (key.vector, replay.file(add)));
+            }
+        }
+        Ok(replay)
+    }
+
+    fn partition_as(&mut self, metadata: &Metadata) -> Result<()> {
+        self.partitions = match &metadata.partition_columns[..] {
+            [] => Arc::default(),
+            names => Columns::of(metadata, &self.protocol)?.physical_names(names)?.into(),
+        };
+        Ok(())
+    }
+
+    fn file(&self, add: Add) -> File {
+        let add = Add { stats: None, ..add };
+        Arc::new(DeltaFile { layout: self.layout.clone(), partitions: self.partitions.clone(), add })
+    }
+
+    fn files(&self) -> Vec<File> {
+        self.live.values().map(|(_, file)| file.clone()).collect()
+    }
+
+    fn apply(&mut self, commit: Commit, actions: delta::Commit) -> Result<Step> {
+        if let Some(protocol) = actions.header.protocol {
+            self.protocol = protocol;
+        }
+        actions.header.metadata.iter().try_for_each(|metadata| self.partition_as(metadata))?;
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        for FileKey { path, vector } in actions.removes {
+            if self.live.get(&path).is_some_and(|(live, _)| *live == vector) {
+                before.extend(self.live.remove(&path).map(|(_, file)| file));
+            }
+        }
+        for (key, add) in actions.adds {
+            if self.live.get(&key.path).is_some_and(|(live, _)| *live != key.vector) {
+                return Err(delta::duplicate_file(&add.path));
+            }
+            let file = self.file(add);
+            before.extend(self.live.insert(key.path, (key.vector, file.clone())).map(|(_, file)| file));
+            after.push(file);
+        }
+        Ok(Step { commit, before, after })
+    }
+}
+
+struct DeltaFile {
+    layout: Arc<Layout>,
+    partitions: Arc<[String]>,
+    add: Add,
+}
+
+#[async_trait]
+impl DataFile for DeltaFile {
+    fn data_key(&self) -> String {
+        format!("{:?}", (&self.add.path, self.add.size, &self.add.partition_values))
+    }
+
+    fn deletes_key(&self) -> String {
+        format!("{:?}", self.add.deletion_vector)
+    }
+
+    async fn deleted(&self) -> Result<RoaringTreemap> {
+        let DeltaTable { store, folder, .. } = &self.layout.table;
+        match self.add.deletion_vector.as_ref().filter(|vector| vector.cardinality > 0) {
+            Some(vector) => vector.read(store, folder, &delta::resolve(folder, &self.add.path)?).await,
+            None => Ok(RoaringTreemap::new()),
+        }
+    }
+
+    async fn read(&self, fields: &[Field], rows: Rows) -> Result<Batches> {
+        let (Layout { table, primitives, .. }, add) = (&*self.layout, &self.add);
+        let mut partition = PartitionValues::new();
+        for physical_name in self.partitions.iter() {
+            let Some((id, name, kind)) = primitives.get(physical_name) else { continue };
+            if fields.iter().any(|field| field.id == *id) {
+                partition.insert(*id, partition_value(add, name, physical_name, kind, table.zone)?.0);
+            }
+        }
+        let location = delta::resolve(&table.folder, &add.path)?;
+        self.layout.rows.read_file(location, add.size, &partition, fields, rows).await
+    }
+}
