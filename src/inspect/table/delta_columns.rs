@@ -181,7 +181,9 @@ fn widens(old: &Primitive, new: &Primitive) -> bool {
         (Byte | Short | Integer, Byte | Short | Integer | Long | Double)
         | (Float, Double)
         | (Date, TimestampNtz) => true,
-        (Byte | Short | Integer, Decimal { precision, scale }) => precision - scale >= 10,
+        (Byte, Decimal { precision, scale }) => precision - scale >= 3,
+        (Short, Decimal { precision, scale }) => precision - scale >= 5,
+        (Integer, Decimal { precision, scale }) => precision - scale >= 10,
         (Long, Decimal { precision, scale }) => precision - scale >= 19,
         (Decimal { precision, scale }, Decimal { precision: wider, scale: finer }) => {
             scale <= finer && precision - scale <= wider - finer
