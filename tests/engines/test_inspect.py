@@ -42,7 +42,7 @@ EVERY_TYPE = pa.table(
     }
 )
 
-# Between them: vectors, RESTORE, both mapping modes, renamed and re-added columns, widened types, partition
+# Between them: vectors, RESTORE, both mapping modes, renamed and re-added columns, partition
 # values, and columns that the translation leaves out.
 DELTA_TABLES = [
     "spark-dv-inline",
@@ -54,7 +54,6 @@ DELTA_TABLES = [
     "spark-nested-upgrade-to-name-mapping",
     "spark-column-names-spaces-dots-accents",
     "golden-data-reader-partition-values",
-    "kernel-type-widening",
 ]
 ICEBERG_TABLES = [
     "impala-v2_delete_equality",
@@ -289,6 +288,14 @@ def test_the_feed_rebuilds_a_delta_table_of_the_corpus(corpus_server, corpus, ta
         rebuilt = replayed(changes(corpus_server, name, to=version))
         assert_same_rows(rebuilt, corpus.expected_rows(table, version), f"version {version}")
     assert result(corpus_server, route(name, "fingerprint"))["hash"] == documented_fingerprint(rebuilt)
+
+
+def test_the_feed_reads_older_files_in_the_types_that_they_were_widened_to(corpus_server, corpus):
+    """deltalake refuses this table."""
+    corpus_server.link("corpus.widened", corpus.delta("kernel-type-widening"))
+    with closing(DuckDb()) as duck:
+        expected = duck.arrow("FROM delta_scan(?)", [str(corpus.delta("kernel-type-widening"))])
+    assert_same_rows(replayed(changes(corpus_server, "corpus.widened")), expected)
 
 
 @pytest.mark.parametrize("table", ICEBERG_TABLES)
