@@ -5,10 +5,11 @@ import random
 import re
 import shutil
 import struct
+import threading
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
@@ -153,26 +154,34 @@ def test_clustering_cuts_the_files_planned_for_either_column(start_sandur, tmp_p
 
 
 def race(sandur, name, append, delete, conflicts):
-    """Appends and deletes while optimize runs again and again. Returns the rows that must be left."""
+    """Appends and deletes until optimize has committed several times in between. Returns the rows that must be left."""
+    commits, job_ended = 0, threading.Event()
+
+    def retry(change, argument):
+        for _ in range(99):
+            with suppress(*conflicts):
+                return change(argument)
+        return change(argument)
 
     def write():
-        for step in range(8):
-            for change, argument in ((append, numbered(range(step * 10, step * 10 + 10))), (delete, step * 7)):
-                for attempts_left in reversed(range(100)):
-                    try:
-                        change(argument)
-                        break
-                    except conflicts:
-                        if not attempts_left:
-                            raise
+        for step in range(300):
+            if step >= 8:
+                # A writer that never pauses can win every commit.
+                job_ended.clear()
+                assert job_ended.wait(120)
+                if commits >= 3:
+                    return step
+            retry(append, numbered(range(step * 10, step * 10 + 10)))
+            retry(delete, step * 7)
+        raise AssertionError(f"Optimize got only {commits} commits in")
 
     with ThreadPoolExecutor(1) as pool:
-        writing, commits = pool.submit(write), 0
+        writing = pool.submit(write)
         while not writing.done():
             commits += optimize(sandur, name)["commits"]
-        writing.result()
-    assert commits > 0
-    return numbered(sorted(set(range(80)) - set(range(0, 56, 7))))
+            job_ended.set()
+    steps = writing.result()
+    return numbered(sorted(set(range(steps * 10)) - set(range(0, steps * 7, 7))))
 
 
 @pytest.mark.parametrize(("deleter", "version"), [("pyiceberg", 1), ("duckdb", 2), ("duckdb", 3)])
@@ -208,7 +217,7 @@ def test_racing_deltalake_loses_and_resurrects_nothing(local_sandur, tmp_path):
         name,
         lambda rows: write_deltalake(location, rows, mode="append"),
         lambda id: DeltaTable(location).delete(f"id = {id}"),
-        CommitFailedError,
+        [CommitFailedError],
     )
     assert_same_rows(read_delta(location), expected)
 
