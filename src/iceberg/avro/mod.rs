@@ -1,9 +1,10 @@
 //! As much of Avro as manifests need.
 //!
-//! Records are written by `apache-avro`. Reading is ours, because other writers' files must be read by
-//! field id and within [`ReadLimits`], and that crate inflates a block whatever its size.
+//! Other writers' files must be read by field id and within [`ReadLimits`], whereas `apache-avro` inflates
+//! a block whatever its size. Its writer loses `adjust-to-utc`, and is slow. Tests use it as a second opinion.
 
 mod decoder;
+mod encoder;
 mod limits;
 mod reader;
 mod schema;
@@ -13,6 +14,7 @@ mod writer;
 mod tests;
 
 pub(super) use decoder::{Decoder, Scalar};
+pub(super) use encoder::{Encode, encode_array};
 pub(super) use limits::check as check_limit;
 pub use limits::{ReadBudget, ReadLimits};
 pub(super) use reader::ContainerReader;

@@ -3,7 +3,6 @@ use apache_avro::{Codec, Schema, Writer};
 use bytes::Bytes;
 use serde_json::json;
 
-use super::writer::{put_bytes, put_count};
 use super::*;
 use crate::error::{ErrorKind, Result};
 
@@ -23,12 +22,9 @@ fn strings_file(codec: Codec, strings: &[String]) -> Bytes {
 /// An uncompressed file of one record.
 fn raw_file(schema: &serde_json::Value, record: &[u8]) -> Bytes {
     let mut file = MAGIC.to_vec();
-    put_count(&mut file, 1);
-    put_bytes(&mut file, SCHEMA_KEY.as_bytes());
-    put_bytes(&mut file, schema.to_string().as_bytes());
+    (1, (SCHEMA_KEY, schema.to_string().as_str())).encode(&mut file);
     file.extend([0; 1 + SYNC_BYTES]);
-    put_count(&mut file, 1);
-    put_bytes(&mut file, record);
+    (1, record).encode(&mut file);
     file.extend([0; SYNC_BYTES]);
     file.into()
 }
@@ -112,7 +108,7 @@ fn schemas_that_recurse_nest_deeply_or_double_at_each_level_are_refused() {
 #[test]
 fn an_array_that_claims_more_items_than_it_has_bytes_is_refused() {
     let mut record = Vec::new();
-    put_count(&mut record, 1 << 60);
+    (1_i64 << 60).encode(&mut record);
     assert!(refusal(&raw_file(&json!({"type": "array", "items": "null"}), &record)).contains("more items"));
 }
 

@@ -1,26 +1,17 @@
 //! Writes a deflated Avro container file.
-//!
-//! `apache-avro` encodes the records, but not the file around them: its writer prints the schema again
-//! from its own model, which loses `adjust-to-utc` and so turns a `timestamptz` into a `timestamp`.
 
 use std::io::Write;
 
-use apache_avro::Schema;
-use apache_avro::schema::NamesRef;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
-use serde::Serialize;
 
-use super::{CODEC_KEY, MAGIC, SCHEMA_KEY, SYNC_BYTES};
+use super::{CODEC_KEY, Encode, MAGIC, SCHEMA_KEY, SYNC_BYTES};
 use crate::error::{Error, Result};
 
 const BLOCK_BYTES: usize = 256 << 10;
 
 pub struct ContainerWriter {
-    schema: Schema,
-    /// Empty, since our schemas refer to no type by name.
-    names: NamesRef<'static>,
     sync: [u8; SYNC_BYTES],
     file: Vec<u8>,
     block: Vec<u8>,
@@ -28,30 +19,22 @@ pub struct ContainerWriter {
 }
 
 impl ContainerWriter {
-    pub fn new(schema: &serde_json::Value, header: &[(&str, String)]) -> Result<Self> {
+    pub fn new(schema: &serde_json::Value, header: &[(&str, String)]) -> Self {
         let sync: [u8; SYNC_BYTES] = rand::random();
         let own = [(SCHEMA_KEY, schema.to_string()), (CODEC_KEY, "deflate".to_owned())];
         let mut file = MAGIC.to_vec();
-        put_count(&mut file, own.len() + header.len());
+        (own.len() + header.len()).encode(&mut file);
         for (key, value) in own.iter().chain(header) {
-            put_bytes(&mut file, key.as_bytes());
-            put_bytes(&mut file, value.as_bytes());
+            (key, value.as_str()).encode(&mut file);
         }
-        put_count(&mut file, 0);
+        0_usize.encode(&mut file);
         file.extend(sync);
-        let schema = Schema::parse_str(&own[0].1).map_err(Error::internal)?;
-        Ok(Self { schema, names: NamesRef::new(), sync, file, block: Vec::new(), records: 0 })
+        Self { sync, file, block: Vec::new(), records: 0 }
     }
 
-    /// A record that doesn't fit the schema leaves nothing behind.
-    pub fn append(&mut self, record: &impl Serialize) -> Result<()> {
-        let start = self.block.len();
-        if let Err(error) =
-            apache_avro::write_avro_datum_ref(&self.schema, &self.names, record, &mut self.block)
-        {
-            self.block.truncate(start);
-            return Err(Error::internal(error));
-        }
+    /// `record` must have the form that the schema gives.
+    pub fn append(&mut self, record: &impl Encode) -> Result<()> {
+        record.encode(&mut self.block);
         self.records += 1;
         if self.block.len() >= BLOCK_BYTES { self.end_block() } else { Ok(()) }
     }
@@ -72,24 +55,9 @@ impl ContainerWriter {
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
         let deflated =
             encoder.write_all(&self.block).and_then(|()| encoder.finish()).map_err(Error::internal)?;
-        put_count(&mut self.file, std::mem::take(&mut self.records));
-        put_bytes(&mut self.file, &deflated);
+        (std::mem::take(&mut self.records), deflated.as_slice()).encode(&mut self.file);
         self.file.extend(self.sync);
         self.block.clear();
         Ok(())
     }
-}
-
-pub(super) fn put_count(out: &mut Vec<u8>, count: usize) {
-    let mut zigzag = (count as u64) << 1;
-    while zigzag >= 0x80 {
-        out.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
-    out.push(zigzag as u8);
-}
-
-pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_count(out, bytes.len());
-    out.extend_from_slice(bytes);
 }

@@ -87,10 +87,10 @@ fields!(SummaryField {
     UpperBound = 511 "upper_bound",
 });
 
-pub const ENTRY_RECORD: &str = "manifest_entry";
-pub const FILE_RECORD: &str = "r2";
-pub const PARTITION_RECORD: &str = "r102";
-pub const LIST_RECORD: &str = "manifest_file";
+const ENTRY_RECORD: &str = "manifest_entry";
+const FILE_RECORD: &str = "r2";
+const PARTITION_RECORD: &str = "r102";
+const LIST_RECORD: &str = "manifest_file";
 
 pub trait KnownField: Copy + PartialEq + 'static {
     const ALL: &[Self];

@@ -1,14 +1,11 @@
 //! Writes a snapshot's manifest list.
 
 use bytes::Bytes;
-use serde::ser::{Error as _, SerializeTupleStruct};
-use serde::{Serialize, Serializer};
 
 use super::layout::{self, KnownField, ListField};
-use super::writer::{AvroBytes, array};
-use super::{ManifestContent, ManifestFile};
+use super::{FieldSummary, ManifestContent, ManifestFile};
 use crate::error::{Error, Result, ensure};
-use crate::iceberg::avro::ContainerWriter;
+use crate::iceberg::avro::{ContainerWriter, Encode, encode_array};
 
 /// The snapshot that a list belongs to.
 #[derive(Clone, Copy, Debug)]
@@ -43,12 +40,13 @@ pub fn write_manifest_list(header: &ListHeader, manifests: &mut [ManifestFile]) 
         keys.push(("first-row-id", header.first_row_id.to_string()));
         next_row_id = assign_row_ids(next_row_id, manifests)?;
     }
-    let mut avro = ContainerWriter::new(&layout::list_schema(version), &keys)?;
+    let mut avro = ContainerWriter::new(&layout::list_schema(version), &keys);
     for manifest in &*manifests {
         ensure!(
             version > 1 || manifest.content == ManifestContent::Data,
             "Format version 1 has no delete files"
         );
+        ensure!(version == 1 || has_counts(manifest), "{} has no counts; rewrite it", manifest.path);
         avro.append(&ListRecord { manifest, version })?;
     }
     Ok(ManifestList { bytes: avro.finish()?, added_rows: next_row_id - header.first_row_id })
@@ -68,58 +66,56 @@ fn assign_row_ids(mut next: i64, manifests: &mut [ManifestFile]) -> Result<i64> 
     Ok(next)
 }
 
+fn has_counts(manifest: &ManifestFile) -> bool {
+    let files = [manifest.added_files_count, manifest.existing_files_count, manifest.deleted_files_count];
+    let rows = [manifest.added_rows_count, manifest.existing_rows_count, manifest.deleted_rows_count];
+    !files.contains(&None) && !rows.contains(&None)
+}
+
 struct ListRecord<'a> {
     manifest: &'a ManifestFile,
     version: u8,
 }
 
 impl ListRecord<'_> {
-    fn count<R: SerializeTupleStruct>(
-        &self,
-        record: &mut R,
-        count: Option<impl Serialize>,
-    ) -> Result<(), R::Error> {
+    /// Only version 1 has them optional.
+    fn count(&self, count: Option<impl Encode>, out: &mut Vec<u8>) {
         match count {
-            _ if self.version == 1 => record.serialize_field(&count),
-            Some(count) => record.serialize_field(&count),
-            None => Err(R::Error::custom(format!("{} has no counts; rewrite it", self.manifest.path))),
+            Some(count) if self.version > 1 => count.encode(out),
+            optional => optional.encode(out),
         }
     }
 }
 
-impl Serialize for ListRecord<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl Encode for ListRecord<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
         let manifest = self.manifest;
-        let fields = ListField::ALL.iter().filter(|field| field.is_in(self.version));
-        let mut record = serializer.serialize_tuple_struct(layout::LIST_RECORD, fields.clone().count())?;
-        for field in fields {
+        for field in ListField::ALL.iter().filter(|field| field.is_in(self.version)) {
             match field {
-                ListField::Path => record.serialize_field(&manifest.path),
-                ListField::Length => record.serialize_field(&manifest.length),
-                ListField::SpecId => record.serialize_field(&manifest.spec_id),
-                ListField::Content => record.serialize_field(&(manifest.content as i32)),
-                ListField::SequenceNumber => record.serialize_field(&manifest.sequence_number),
-                ListField::MinSequenceNumber => record.serialize_field(&manifest.min_sequence_number),
-                ListField::AddedSnapshotId => record.serialize_field(&manifest.added_snapshot_id),
-                ListField::AddedFiles => self.count(&mut record, manifest.added_files_count),
-                ListField::ExistingFiles => self.count(&mut record, manifest.existing_files_count),
-                ListField::DeletedFiles => self.count(&mut record, manifest.deleted_files_count),
-                ListField::AddedRows => self.count(&mut record, manifest.added_rows_count),
-                ListField::ExistingRows => self.count(&mut record, manifest.existing_rows_count),
-                ListField::DeletedRows => self.count(&mut record, manifest.deleted_rows_count),
-                ListField::Partitions => {
-                    record.serialize_field(&array(manifest.partitions.iter().map(|summary| {
-                        let lower = summary.lower_bound.as_deref().map(AvroBytes);
-                        let upper = summary.upper_bound.as_deref().map(AvroBytes);
-                        (summary.contains_null, summary.contains_nan, lower, upper)
-                    })))
-                }
-                ListField::KeyMetadata => {
-                    record.serialize_field(&manifest.key_metadata.as_deref().map(AvroBytes))
-                }
-                ListField::FirstRowId => record.serialize_field(&manifest.first_row_id),
-            }?;
+                ListField::Path => manifest.path.encode(out),
+                ListField::Length => manifest.length.encode(out),
+                ListField::SpecId => manifest.spec_id.encode(out),
+                ListField::Content => (manifest.content as i32).encode(out),
+                ListField::SequenceNumber => manifest.sequence_number.encode(out),
+                ListField::MinSequenceNumber => manifest.min_sequence_number.encode(out),
+                ListField::AddedSnapshotId => manifest.added_snapshot_id.encode(out),
+                ListField::AddedFiles => self.count(manifest.added_files_count, out),
+                ListField::ExistingFiles => self.count(manifest.existing_files_count, out),
+                ListField::DeletedFiles => self.count(manifest.deleted_files_count, out),
+                ListField::AddedRows => self.count(manifest.added_rows_count, out),
+                ListField::ExistingRows => self.count(manifest.existing_rows_count, out),
+                ListField::DeletedRows => self.count(manifest.deleted_rows_count, out),
+                ListField::Partitions => encode_array(manifest.partitions.iter(), out),
+                ListField::KeyMetadata => manifest.key_metadata.as_deref().encode(out),
+                ListField::FirstRowId => manifest.first_row_id.encode(out),
+            }
         }
-        record.end()
+    }
+}
+
+impl Encode for FieldSummary {
+    fn encode(&self, out: &mut Vec<u8>) {
+        (self.contains_null, self.contains_nan).encode(out);
+        (self.lower_bound.as_deref(), self.upper_bound.as_deref()).encode(out);
     }
 }

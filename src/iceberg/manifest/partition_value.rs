@@ -1,11 +1,10 @@
 //! Partition values in Avro.
 
-use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
-use crate::iceberg::avro::Scalar;
+use crate::iceberg::avro::{Encode, Scalar};
 use crate::iceberg::types::{PrimitiveType as T, StructType};
 use crate::iceberg::value::Value;
 
@@ -95,23 +94,28 @@ impl PartitionColumn {
 /// A value that [`Value::is_of`] its column's type.
 pub struct AvroValue<'a>(pub &'a Value, pub &'a PartitionColumn);
 
-impl Serialize for AvroValue<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Boolean(value) => serializer.serialize_bool(*value),
-            Value::Int(value) => serializer.serialize_i32(*value),
-            Value::Long(value) => serializer.serialize_i64(*value),
-            Value::Float(value) => serializer.serialize_f32(if value.is_nan() { f32::NAN } else { *value }),
-            Value::Double(value) => serializer.serialize_f64(if value.is_nan() { f64::NAN } else { *value }),
-            Value::Decimal(unscaled) => {
-                let size = match self.1.of_type {
-                    T::Decimal { precision, .. } => decimal_bytes(precision),
+impl Encode for AvroValue<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        match (self.0, &self.1.of_type) {
+            (Value::Boolean(value), _) => value.encode(out),
+            (Value::Int(value), _) => value.encode(out),
+            (Value::Long(value), _) => value.encode(out),
+            (Value::Float(value), _) => {
+                out.extend(if value.is_nan() { f32::NAN } else { *value }.to_le_bytes())
+            }
+            (Value::Double(value), _) => {
+                out.extend(if value.is_nan() { f64::NAN } else { *value }.to_le_bytes())
+            }
+            (Value::Decimal(unscaled), of_type) => {
+                let size = match of_type {
+                    T::Decimal { precision, .. } => decimal_bytes(*precision),
                     _ => size_of::<i128>(),
                 };
-                serializer.serialize_bytes(&unscaled.to_be_bytes()[size_of::<i128>() - size..])
+                out.extend(&unscaled.to_be_bytes()[size_of::<i128>() - size..]);
             }
-            Value::String(text) => serializer.serialize_str(text),
-            Value::Bytes(bytes) => serializer.serialize_bytes(bytes),
+            (Value::String(text), _) => text.encode(out),
+            (Value::Bytes(bytes), T::Binary) => bytes.as_slice().encode(out),
+            (Value::Bytes(fixed), _) => out.extend(fixed),
         }
     }
 }

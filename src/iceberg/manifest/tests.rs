@@ -113,6 +113,39 @@ fn partitions_of_every_type_and_name_survive_in_every_version() {
     }
 }
 
+/// The same records, as `apache-avro` decodes and encodes them.
+fn rewritten(file: &[u8]) -> Bytes {
+    let reader = apache_avro::Reader::new(file).unwrap();
+    let schema = reader.writer_schema().clone();
+    let mut writer = apache_avro::Writer::new(&schema, Vec::new()).unwrap();
+    writer.extend(reader.map(|record| record.unwrap())).unwrap();
+    writer.into_inner().unwrap().into()
+}
+
+#[test]
+fn another_avro_library_finds_the_same_values_in_every_field_and_version() {
+    let (table, values) = every_type();
+    let mut entries = [added(vec![None; values.len()]), added(values)];
+    entries[1].file.key_metadata = Some(vec![0, 255]);
+    entries[1].file.metrics.nan_value_counts.push(i32::MAX, i64::MAX);
+    for version in 1..=3 {
+        let (bytes, manifest) = table.write(version, &entries).unwrap();
+        let files = table.read(&(rewritten(&bytes), manifest.clone())).unwrap().into_iter().map(|it| it.file);
+        assert_eq!(files.collect::<Vec<_>>(), entries.clone().map(|entry| entry.file));
+        let mut manifests = [manifest];
+        let list = write_manifest_list(&header(version), &mut manifests).unwrap();
+        assert_eq!(read_list(rewritten(&list.bytes)).unwrap(), manifests);
+    }
+}
+
+#[test]
+fn only_version_1_lists_a_manifest_without_counts() {
+    let (_, manifest) = Table::new(&[]).write(1, &[added(vec![])]).unwrap();
+    let mut manifests = [ManifestFile { deleted_rows_count: None, ..manifest }];
+    assert_eq!(read_list(write_manifest_list(&header(1), &mut manifests).unwrap().bytes).unwrap(), manifests);
+    assert!(write_manifest_list(&header(2), &mut manifests).is_err());
+}
+
 #[test]
 fn the_header_has_the_keys_and_the_annotations_that_other_readers_need() {
     let (table, values) = every_type();
@@ -210,8 +243,10 @@ fn fields_are_found_by_id_whatever_their_names_and_order() {
     let file = [(104, "long"), (9999, "double"), (101, "string"), (103, "int"), (100, "string")];
     let file = json!({"type": "record", "name": "f", "fields": file.map(|(id, of)| field(id, of.into()))});
     let schema = json!({"type": "record", "name": "e", "fields": [field(2, file), field(0, "int".into())]});
-    let mut avro = ContainerWriter::new(&schema, &[]).unwrap();
-    avro.append(&((5i64, 1.5, "orc", 3, "/a"), 0)).unwrap();
+    let mut avro = ContainerWriter::new(&schema, &[]);
+    // With its length, it takes the eight bytes of the double.
+    let skipped = "7 bytes";
+    avro.append(&(((5, skipped), ("orc", (3, "/a"))), 0)).unwrap();
     let manifest = ManifestFile { sequence_number: 4, ..ManifestFile::default() };
     let entries = Table::new(&[]).read(&(avro.finish().unwrap(), manifest)).unwrap();
     let file = DataFile {
@@ -238,11 +273,7 @@ fn a_damaged_manifest_is_refused_or_read_and_never_panics() {
     let table = Table::new(&[("a", "decimal(9,2)"), ("b", "string")]);
     let (deflated, manifest) = table.write(3, &[added(vec![Some(Value::Decimal(1)), None])]).unwrap();
     // Uncompressed, so that the damage reaches the decoder.
-    let reader = apache_avro::Reader::new(&*deflated).unwrap();
-    let schema = reader.writer_schema().clone();
-    let mut writer = apache_avro::Writer::new(&schema, Vec::new()).unwrap();
-    writer.extend(reader.map(|record| record.unwrap())).unwrap();
-    let good = writer.into_inner().unwrap();
+    let good = rewritten(&deflated).to_vec();
     let read = |bytes: Vec<u8>| table.read(&(bytes.into(), manifest.clone()));
     assert_eq!(read(good.clone()).unwrap().len(), 1);
     let mut refused = 0;

@@ -1,16 +1,12 @@
 //! Writes one manifest, and works out its entry in the manifest list.
 
 use bytes::Bytes;
-use serde::ser::SerializeTupleStruct;
-use serde::{Serialize, Serializer};
 
 use super::layout::{self, EntryField, FileField, KnownField};
 use super::partition_value::{AvroValue, PartitionColumn};
-use super::{
-    Bounds, DataFile, EntryStatus, FieldSummary, FileContent, ManifestContent, ManifestEntry, ManifestFile,
-};
+use super::{DataFile, EntryStatus, FieldSummary, FileContent, ManifestContent, ManifestEntry, ManifestFile};
 use crate::error::{Error, Result, ensure};
-use crate::iceberg::avro::ContainerWriter;
+use crate::iceberg::avro::{ContainerWriter, Encode, encode_array};
 use crate::iceberg::partition::PartitionSpec;
 use crate::iceberg::schema::Schema;
 use crate::iceberg::types::PrimitiveType;
@@ -70,7 +66,7 @@ impl ManifestWriter {
             }
         }
         Ok(Self {
-            avro: ContainerWriter::new(&layout::entry_schema(format_version, &columns), &header)?,
+            avro: ContainerWriter::new(&layout::entry_schema(format_version, &columns), &header),
             version: format_version,
             content,
             spec_id: spec.spec_id,
@@ -196,29 +192,24 @@ impl ValueRange {
     }
 }
 
-// Records are serialized as tuples, since `apache-avro` looks each field of a struct up by its name.
-
 struct EntryRecord<'a> {
     entry: &'a ManifestEntry,
     file: FileRecord<'a>,
 }
 
-impl Serialize for EntryRecord<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl Encode for EntryRecord<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
         let (entry, version) = (self.entry, self.file.version);
-        let fields = EntryField::ALL.iter().filter(|field| field.is_in(version));
-        let mut record = serializer.serialize_tuple_struct(layout::ENTRY_RECORD, fields.clone().count())?;
-        for field in fields {
+        for field in EntryField::ALL.iter().filter(|field| field.is_in(version)) {
             match (field, entry.snapshot_id) {
-                (EntryField::Status, _) => record.serialize_field(&(entry.status as i32)),
-                (EntryField::SnapshotId, Some(id)) if version == 1 => record.serialize_field(&id),
-                (EntryField::SnapshotId, id) => record.serialize_field(&id),
-                (EntryField::SequenceNumber, _) => record.serialize_field(&entry.sequence_number),
-                (EntryField::FileSequenceNumber, _) => record.serialize_field(&entry.file_sequence_number),
-                (EntryField::File, _) => record.serialize_field(&self.file),
-            }?;
+                (EntryField::Status, _) => (entry.status as i32).encode(out),
+                (EntryField::SnapshotId, Some(id)) if version == 1 => id.encode(out),
+                (EntryField::SnapshotId, id) => id.encode(out),
+                (EntryField::SequenceNumber, _) => entry.sequence_number.encode(out),
+                (EntryField::FileSequenceNumber, _) => entry.file_sequence_number.encode(out),
+                (EntryField::File, _) => self.file.encode(out),
+            }
         }
-        record.end()
     }
 }
 
@@ -228,79 +219,37 @@ struct FileRecord<'a> {
     columns: &'a [PartitionColumn],
 }
 
-impl Serialize for FileRecord<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl Encode for FileRecord<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
         let (file, metrics) = (self.file, &self.file.metrics);
-        let fields = FileField::ALL.iter().filter(|field| field.is_in(self.version));
-        let mut record = serializer.serialize_tuple_struct(layout::FILE_RECORD, fields.clone().count())?;
-        for field in fields {
+        for field in FileField::ALL.iter().filter(|field| field.is_in(self.version)) {
             match field {
-                FileField::Content => record.serialize_field(&(file.content as i32)),
-                FileField::Path => record.serialize_field(&file.path),
-                FileField::Format => record.serialize_field(file.format.name()),
+                FileField::Content => (file.content as i32).encode(out),
+                FileField::Path => file.path.encode(out),
+                FileField::Format => file.format.name().encode(out),
                 FileField::Partition => {
-                    record.serialize_field(&PartitionRecord(&file.partition, self.columns))
+                    for (value, column) in file.partition.iter().zip(self.columns) {
+                        value.as_ref().map(|value| AvroValue(value, column)).encode(out);
+                    }
                 }
-                FileField::RecordCount => record.serialize_field(&file.record_count),
-                FileField::FileSize => record.serialize_field(&file.file_size_in_bytes),
-                FileField::BlockSize => record.serialize_field(&V1_BLOCK_SIZE),
-                FileField::ColumnSizes => record.serialize_field(&array(metrics.column_sizes.iter())),
-                FileField::ValueCounts => record.serialize_field(&array(metrics.value_counts.iter())),
-                FileField::NullValueCounts => {
-                    record.serialize_field(&array(metrics.null_value_counts.iter()))
-                }
-                FileField::NanValueCounts => record.serialize_field(&array(metrics.nan_value_counts.iter())),
-                FileField::LowerBounds => record.serialize_field(&bounds(&metrics.lower_bounds)),
-                FileField::UpperBounds => record.serialize_field(&bounds(&metrics.upper_bounds)),
-                FileField::KeyMetadata => {
-                    record.serialize_field(&file.key_metadata.as_deref().map(AvroBytes))
-                }
-                FileField::SplitOffsets => record.serialize_field(&array(file.split_offsets.iter())),
-                FileField::EqualityIds => record.serialize_field(&array(file.equality_ids.iter())),
-                FileField::SortOrderId => record.serialize_field(&file.sort_order_id),
-                FileField::FirstRowId => record.serialize_field(&file.first_row_id),
-                FileField::ReferencedDataFile => record.serialize_field(&file.referenced_data_file),
-                FileField::ContentOffset => record.serialize_field(&file.content_offset),
-                FileField::ContentSize => record.serialize_field(&file.content_size_in_bytes),
-            }?;
+                FileField::RecordCount => file.record_count.encode(out),
+                FileField::FileSize => file.file_size_in_bytes.encode(out),
+                FileField::BlockSize => V1_BLOCK_SIZE.encode(out),
+                FileField::ColumnSizes => encode_array(metrics.column_sizes.iter(), out),
+                FileField::ValueCounts => encode_array(metrics.value_counts.iter(), out),
+                FileField::NullValueCounts => encode_array(metrics.null_value_counts.iter(), out),
+                FileField::NanValueCounts => encode_array(metrics.nan_value_counts.iter(), out),
+                FileField::LowerBounds => encode_array(metrics.lower_bounds.iter(), out),
+                FileField::UpperBounds => encode_array(metrics.upper_bounds.iter(), out),
+                FileField::KeyMetadata => file.key_metadata.as_deref().encode(out),
+                FileField::SplitOffsets => encode_array(file.split_offsets.iter(), out),
+                FileField::EqualityIds => encode_array(file.equality_ids.iter(), out),
+                FileField::SortOrderId => file.sort_order_id.encode(out),
+                FileField::FirstRowId => file.first_row_id.encode(out),
+                FileField::ReferencedDataFile => file.referenced_data_file.as_deref().encode(out),
+                FileField::ContentOffset => file.content_offset.encode(out),
+                FileField::ContentSize => file.content_size_in_bytes.encode(out),
+            }
         }
-        record.end()
     }
-}
-
-struct PartitionRecord<'a>(&'a [Option<Value>], &'a [PartitionColumn]);
-
-impl Serialize for PartitionRecord<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut record = serializer.serialize_tuple_struct(layout::PARTITION_RECORD, self.0.len())?;
-        for (value, column) in self.0.iter().zip(self.1) {
-            record.serialize_field(&value.as_ref().map(|value| AvroValue(value, column)))?;
-        }
-        record.end()
-    }
-}
-
-pub(super) struct AvroBytes<'a>(pub &'a [u8]);
-
-impl Serialize for AvroBytes<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0)
-    }
-}
-
-struct AvroArray<I>(I);
-
-impl<I: Iterator<Item: Serialize> + Clone> Serialize for AvroArray<I> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.clone())
-    }
-}
-
-/// An optional array, which is null when it has no items.
-pub(super) fn array(items: impl ExactSizeIterator<Item: Serialize> + Clone) -> impl Serialize {
-    (items.len() > 0).then_some(AvroArray(items))
-}
-
-fn bounds(bounds: &Bounds) -> impl Serialize {
-    array(bounds.iter().map(|(id, bound)| (id, AvroBytes(bound))))
 }
