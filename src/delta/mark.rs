@@ -30,14 +30,27 @@ impl Mark {
     }
 }
 
-/// The log's present mark. When that is `known`, it took two storage requests, sent together.
-pub async fn probe(source: &Store, folder: &Location, known: Option<&Mark>) -> Result<Mark> {
-    if let Some(known) = known
-        && let Some(log) = commits_after(source, folder, known).await?
-    {
-        return log.mark();
+impl Log {
+    /// The log from `known` on or, failing that, its recent part. When it still stands at `known`, that
+    /// took two storage requests, sent together.
+    pub async fn probe(source: &Store, folder: &Location, known: Option<&Mark>) -> Result<Self> {
+        if let Some(known) = known
+            && let Some(log) = commits_after(source, folder, known).await?
+        {
+            return Ok(log);
+        }
+        Self::list_recent(source, folder).await
     }
-    Log::list_recent(source, folder).await?.mark()
+
+    /// The mark that this listing goes on from, if it is one of [`commits_after`].
+    pub fn continues(&self) -> Option<&Mark> {
+        self.start.as_ref()
+    }
+}
+
+/// The log's present mark.
+pub async fn probe(source: &Store, folder: &Location, known: Option<&Mark>) -> Result<Mark> {
+    Log::probe(source, folder, known).await?.mark()
 }
 
 /// The log from `known` on, or `None` if the file of `known` has been cleaned away or replaced.

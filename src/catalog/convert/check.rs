@@ -111,6 +111,7 @@ impl Checker {
                 previous: None,
                 footer_budget: usize::MAX,
                 checks_older_files: true,
+                read_ahead: Arc::default(),
                 is_repair: false,
                 now_ms: now_ms(),
                 cache: to_delta::Cache::new(0),

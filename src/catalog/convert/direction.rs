@@ -1,9 +1,12 @@
 //! Looking at a source and converting it, whichever format it is in.
 
+use std::sync::{Arc, LazyLock};
+
 use serde::Deserialize;
 
+use super::output::RecentFiles;
 use super::record::{Mark, Published};
-use super::refresh::Effort;
+use super::refresh::{Effort, GiveWay};
 use super::{from_delta, to_delta};
 use crate::access::Call;
 use crate::catalog::connections::Purpose;
@@ -11,11 +14,29 @@ use crate::catalog::folders::TRANSLATIONS;
 use crate::catalog::shortcuts::ShortcutOptions;
 use crate::catalog::{Catalog, Document, Loaded, Sort};
 use crate::clock::now_ms;
+use crate::delta::Log;
 use crate::error::{Error, Result};
 use crate::iceberg::metadata::TableMetadata;
 use crate::secret::sha256_hex;
 use crate::state::{Area, Entry, Kind, Pointer};
 use crate::storage::{Location, Scheme};
+
+static RECENT_FILES: LazyLock<RecentFiles> = LazyLock::new(|| RecentFiles::new(32 << 20));
+
+/// What was read before a conversion's turn came.
+#[derive(Clone, Default)]
+pub(super) struct HeadStart {
+    /// As the look at a Delta table listed it.
+    pub log: Option<Arc<Log>>,
+    pub footers: Option<FootersAhead>,
+}
+
+/// Never empty.
+#[derive(Clone)]
+pub(super) enum FootersAhead {
+    OfDelta(Arc<from_delta::CheckedAhead>),
+    OfIceberg(Arc<to_delta::ReadAhead>),
+}
 
 /// A conversion whose files are written, but that isn't published yet.
 pub(super) struct Output {
@@ -47,19 +68,58 @@ fn mark_of(log: &from_delta::Mark) -> Result<Mark> {
     })
 }
 
+async fn output_of_delta(converted: to_delta::Converted, source: Loaded, area: Area) -> Result<Output> {
+    let published = Published {
+        mark: mark_of_iceberg(&source).await?,
+        pointer: Pointer { location: converted.commit.to_string(), hash: String::new() },
+        delta_version: Some(converted.version),
+        state: converted.state,
+        notes: [source.notes, converted.notes].concat(),
+        footers_verified: converted.footers_verified,
+        footers_total: converted.footers_total,
+        withdrawn: false,
+    };
+    Ok(Output { published, area, written: converted.written, obsolete: converted.obsolete })
+}
+
 impl Catalog {
     /// Where the source stands now. That is cheap to learn if it still stands at `known`.
-    pub(super) async fn look_at_source(&self, entry: &Entry, known: Option<&Mark>) -> Result<Mark> {
+    pub(super) async fn look_at_source(
+        &self,
+        entry: &Entry,
+        known: Option<&Mark>,
+    ) -> Result<(Mark, Option<Arc<Log>>)> {
         if entry.conversion.as_ref().is_none_or(|conversion| conversion.output.is_none()) {
             // Checked on every look, so that the remedy works without a new commit to the source.
-            self.output_area(entry).await?;
+            self.new_output_area(entry).await?;
         }
         if entry.kind != Kind::Delta {
-            return mark_of_iceberg(&self.open_source(entry).await?).await;
+            return Ok((mark_of_iceberg(&self.open_source(entry).await?).await?, None));
         }
         let known = known.and_then(|known| from_delta::Mark::deserialize(&known.identity).ok());
         let source = self.store_of([&entry.area]).await?;
-        mark_of(&from_delta::probe(&source, &entry.area.folder, known.as_ref()).await?)
+        let log = Log::probe(&source, &entry.area.folder, known.as_ref()).await?;
+        Ok((mark_of(&log.mark()?)?, Some(Arc::new(log))))
+    }
+
+    /// Reads about `count` of the footers that `published` left unread.
+    pub(super) async fn read_footers_ahead(
+        &self,
+        entry: &Entry,
+        published: &Published,
+        count: usize,
+        give_way: &GiveWay,
+    ) -> Result<Option<FootersAhead>> {
+        let area = self.output_area(entry).await?;
+        if entry.kind == Kind::Delta {
+            let request = self.request_for_iceberg(entry, &area, Some(published), count).await?;
+            let checked = from_delta::check_ahead(&request, Some(RECENT_FILES.clone()), give_way).await?;
+            return Ok((!checked.is_empty()).then(|| FootersAhead::OfDelta(checked.into())));
+        }
+        let source = self.open_source(entry).await?;
+        let request = self.request_for_delta(entry, &source, &area, Some(published), count).await?;
+        let read = to_delta::read_ahead(&request, give_way).await?;
+        Ok((!read.is_empty()).then(|| FootersAhead::OfIceberg(read.into())))
     }
 
     pub(super) async fn convert(
@@ -68,15 +128,33 @@ impl Catalog {
         previous: Option<&Published>,
         footer_budget: usize,
         effort: Effort,
+        HeadStart { log, footers }: HeadStart,
     ) -> Result<Output> {
-        // Once chosen the folder stays, since the state in it is what keeps ids stable.
-        let area = match entry.conversion.as_ref().and_then(|conversion| conversion.output.clone()) {
-            Some(area) => area,
-            None => self.output_area(entry).await?,
-        };
-        match entry.kind {
-            Kind::Delta => self.convert_to_iceberg(entry, area, previous, footer_budget).await,
-            _ => self.convert_to_delta(entry, area, previous, footer_budget, effort).await,
+        let area = self.output_area(entry).await?;
+        if entry.kind == Kind::Delta {
+            let footers = match footers {
+                Some(FootersAhead::OfDelta(checked)) => checked,
+                _ => Arc::default(),
+            };
+            let head_start = from_delta::HeadStart { log, footers, recent: Some(RECENT_FILES.clone()) };
+            let request = self.request_for_iceberg(entry, &area, previous, footer_budget).await?;
+            return self.output_of_iceberg(from_delta::convert_with(request, head_start).await?, area).await;
+        }
+        let source = self.open_source(entry).await?;
+        let mut request = self.request_for_delta(entry, &source, &area, previous, footer_budget).await?;
+        request.is_repair = effort == Effort::Repair;
+        match footers {
+            Some(FootersAhead::OfIceberg(read)) => request.read_ahead = read,
+            _ => request.checks_older_files = effort == Effort::Verify || footer_budget == usize::MAX,
+        }
+        output_of_delta(to_delta::convert(request).await?, source, area).await
+    }
+
+    /// Once chosen the folder stays, since the state in it is what keeps ids stable.
+    async fn output_area(&self, entry: &Entry) -> Result<Area> {
+        match entry.conversion.as_ref().and_then(|conversion| conversion.output.clone()) {
+            Some(area) => Ok(area),
+            None => self.new_output_area(entry).await,
         }
     }
 
@@ -88,56 +166,44 @@ impl Catalog {
         }
     }
 
-    async fn convert_to_delta(
+    async fn request_for_delta(
         &self,
         entry: &Entry,
-        area: Area,
+        source: &Loaded,
+        area: &Area,
         previous: Option<&Published>,
         footer_budget: usize,
-        effort: Effort,
-    ) -> Result<Output> {
-        let source = self.open_source(entry).await?;
+    ) -> Result<to_delta::Request> {
         let previous = previous
             .and_then(|it| Some(to_delta::Previous { state: it.state.clone(), version: it.delta_version? }));
-        let converted = to_delta::convert(to_delta::Request {
-            table: self.table_reader(&source).await?,
+        Ok(to_delta::Request {
+            table: self.table_reader(source).await?,
             folder: source.entry.area.folder.clone(),
-            output: self.store_of([&area]).await?,
+            output: self.store_of([area]).await?,
             output_folder: area.folder.clone(),
             table_id: entry.id.uuid(),
             options: ShortcutOptions::of(entry)?.to_delta(),
             previous,
             footer_budget,
-            checks_older_files: effort == Effort::Verify || footer_budget == usize::MAX,
-            is_repair: effort == Effort::Repair,
+            checks_older_files: false,
+            read_ahead: Arc::default(),
+            is_repair: false,
             now_ms: now_ms(),
             cache: self.delta_views.clone(),
         })
-        .await?;
-        let published = Published {
-            mark: mark_of_iceberg(&source).await?,
-            pointer: Pointer { location: converted.commit.to_string(), hash: String::new() },
-            delta_version: Some(converted.version),
-            state: converted.state,
-            notes: [source.notes, converted.notes].concat(),
-            footers_verified: converted.footers_verified,
-            footers_total: converted.footers_total,
-            withdrawn: false,
-        };
-        Ok(Output { published, area, written: converted.written, obsolete: converted.obsolete })
     }
 
-    async fn convert_to_iceberg(
+    async fn request_for_iceberg(
         &self,
         entry: &Entry,
-        area: Area,
+        area: &Area,
         previous: Option<&Published>,
         footer_budget: usize,
-    ) -> Result<Output> {
-        let converted = from_delta::convert(from_delta::Request {
+    ) -> Result<from_delta::Request> {
+        Ok(from_delta::Request {
             source: self.store_of(entry.areas()).await?.read_only(),
             folder: entry.area.folder.clone(),
-            output: self.store_of([&area]).await?,
+            output: self.store_of([area]).await?,
             output_folder: area.folder.clone(),
             table_uuid: entry.id.uuid(),
             options: ShortcutOptions::of(entry)?.to_iceberg()?,
@@ -145,7 +211,9 @@ impl Catalog {
             footer_budget,
             now_ms: now_ms(),
         })
-        .await?;
+    }
+
+    async fn output_of_iceberg(&self, converted: from_delta::Converted, area: Area) -> Result<Output> {
         let pointer = Pointer {
             location: converted.metadata_location.to_string(),
             hash: sha256_hex(&converted.metadata_json),
@@ -167,7 +235,7 @@ impl Catalog {
     }
 
     /// A folder for this table alone, under its connection's `translation-location` or else its warehouse.
-    async fn output_area(&self, entry: &Entry) -> Result<Area> {
+    async fn new_output_area(&self, entry: &Entry) -> Result<Area> {
         let connection = self.connections.get(entry.area.connection).await?;
         let remedy = format!("Set `translation-location` on the connection {}", connection.settings.name);
         let refuse = |cause: String| Error::refused("translation-location", cause);

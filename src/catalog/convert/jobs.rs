@@ -42,7 +42,7 @@ pub(in crate::catalog) async fn verify_footers(
         if published.footers_verified >= published.footers_total {
             break;
         }
-        catalog.refresh(&call, entry, Effort::Verify).await?;
+        catalog.verify_more(&call, &entry, &published).await?;
     }
     Ok(())
 }

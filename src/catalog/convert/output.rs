@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use moka::policy::EvictionPolicy;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -23,6 +24,21 @@ pub struct Output {
     uploads: TaskTracker,
     turns: Arc<Semaphore>,
     ledger: Arc<Mutex<Ledger>>,
+    recent: Option<RecentFiles>,
+}
+
+/// Files that conversions wrote for the next to read. A name is never reused, so none goes stale.
+#[derive(Clone)]
+pub struct RecentFiles(moka::sync::Cache<Location, Bytes>);
+
+impl RecentFiles {
+    pub fn new(capacity_bytes: u64) -> Self {
+        let cache = moka::sync::Cache::builder()
+            .max_capacity(capacity_bytes)
+            .eviction_policy(EvictionPolicy::lru())
+            .weigher(|_, content: &Bytes| content.len().try_into().unwrap_or(u32::MAX));
+        Self(cache.build())
+    }
 }
 
 #[derive(Default)]
@@ -48,7 +64,11 @@ pub fn is_lost(error: &Error) -> bool {
 impl Output {
     pub fn new(store: Store, folder: Location) -> Self {
         let turns = Arc::new(Semaphore::new(CONCURRENT_REQUESTS));
-        Self { store, folder, uploads: TaskTracker::new(), turns, ledger: Arc::default() }
+        Self { store, folder, uploads: TaskTracker::new(), turns, ledger: Arc::default(), recent: None }
+    }
+
+    pub fn with_recent(self, recent: Option<RecentFiles>) -> Self {
+        Self { recent, ..self }
     }
 
     /// A name that no conversion, here or on another replica, will give again.
@@ -78,11 +98,35 @@ impl Output {
         Ok(())
     }
 
+    /// As [`Self::put`], for a file that the next conversion will read.
+    pub async fn put_and_keep(&self, location: Location, content: Bytes) -> Result<()> {
+        if let Some(RecentFiles(recent)) = &self.recent {
+            // A copy, since a buffer may be far larger than its content.
+            recent.insert(location.clone(), Bytes::copy_from_slice(&content));
+        }
+        self.put(location, content).await
+    }
+
+    fn kept(&self, location: &Location) -> Option<Bytes> {
+        self.recent.as_ref()?.0.get(location)
+    }
+
+    /// Fails if a file that [`Self::get`] takes from memory is no longer in storage.
+    pub async fn confirm(&self, path: &str) -> Result<()> {
+        match self.locate(path).filter(|location| self.kept(location).is_some()) {
+            Some(location) => self.store.head(&location).await?.map(drop).ok_or_else(|| lost(path)),
+            None => Ok(()),
+        }
+    }
+
     /// Reads a file that was generated before, whole or in part.
     pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Bytes> {
         let location = self.locate(path).ok_or_else(|| lost(format_args!("{path} is in another folder")))?;
         let uploading = lock(&self.ledger).uploading.get(&location).cloned();
-        let read = match (range, uploading) {
+        let read = match (range, uploading.or_else(|| self.kept(&location))) {
+            (Some(range), Some(content)) if range.start <= range.end && range.end <= content.len() as u64 => {
+                Ok(content.slice(range.start as usize..range.end as usize))
+            }
             (Some(range), _) => self.store.get_range(&location, range).await,
             (None, Some(content)) => Ok(content),
             (None, None) => self.store.get(&location, MAX_FILE_BYTES).await,
@@ -113,6 +157,9 @@ impl Output {
     pub async fn finish(&self, unneeded: Vec<String>) -> Result<(Vec<Location>, Vec<Location>)> {
         self.settle().await;
         let mut unneeded: HashSet<_> = unneeded.iter().filter_map(|path| self.locate(path)).collect();
+        if let Some(RecentFiles(recent)) = &self.recent {
+            unneeded.iter().for_each(|file| recent.invalidate(file));
+        }
         let (short_lived, written) = {
             let ledger = lock(&self.ledger);
             ledger.failure.clone().map_or(Ok(()), Err)?;

@@ -1,23 +1,26 @@
 //! Brings a conversion up to date: once for each version however many wait, and published by compare-and-swap.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use tracing::Instrument;
 use uuid::Uuid;
 
-use super::direction::Output;
+use super::direction::{FootersAhead, HeadStart, Output};
 use super::from_delta::FOOTERS_PER_LOAD;
 use super::jobs::VerifyFooters;
-use super::record::{Attempt, Mark, Record};
+use super::output::is_lost;
+use super::record::{Attempt, Mark, Published, Record};
 use crate::access::Call;
 use crate::catalog::Catalog;
 use crate::catalog::entries::{MAX_SWAP_ATTEMPTS, too_contended};
 use crate::clock::now_ms;
+use crate::delta::Log;
 use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::Jobs;
-use crate::state::{Entry, Garbage, StoredConversion};
+use crate::state::{Entry, Garbage, Id, StoredConversion};
 
-/// Footers read between two publications in the background. Loads of a table that moved wait for one batch.
+/// Footers read between two publications in the background.
 const FOOTERS_IN_BACKGROUND: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,16 +45,57 @@ impl Effort {
     }
 }
 
+/// Holds background reads back while their table is converted, whose requests would queue behind them.
+/// Turns go in order of arrival, so the reads advance however many conversions come.
+#[derive(Default)]
+pub struct GiveWay(Option<(Catalog, Id)>);
+
+impl GiveWay {
+    /// How many reads may start after each [`Self::wait`].
+    pub const READS: usize = 64;
+
+    pub async fn wait(&self) {
+        if let Some((catalog, table)) = &self.0 {
+            drop(catalog.conversion_queues.turn(*table).await);
+        }
+    }
+}
+
 /// What a look at the source showed, and when it began.
 struct Look {
     began: Instant,
     seen: Result<Mark>,
+    log: Option<Arc<Log>>,
 }
 
 impl Catalog {
     /// Returns the entry with a record that reflects the source as of no earlier than this call.
     /// A conversion that fails is in that record, not in the result.
     pub(super) async fn refresh(&self, call: &Call, entry: Entry, effort: Effort) -> Result<Entry> {
+        self.refresh_with(call, entry, effort, None).await
+    }
+
+    /// Checks one more batch of footers. They are read before the table's turn is taken, so that loads wait
+    /// only for the outcome to be published, and commits that come meanwhile don't undo the work.
+    pub(super) async fn verify_more(&self, call: &Call, entry: &Entry, published: &Published) -> Result<()> {
+        let give_way = GiveWay(Some((self.clone(), entry.id)));
+        let footers = match self.read_footers_ahead(entry, published, FOOTERS_IN_BACKGROUND, &give_way).await
+        {
+            Err(error) if error.is_transient() && !is_lost(&error) => return Err(error),
+            // The file at fault may have left the table since. A conversion that reads for itself will tell.
+            read => read.ok().flatten(),
+        };
+        let Some(entry) = self.db.entry(entry.id).await? else { return Ok(()) };
+        self.refresh_with(call, entry, Effort::Verify, footers).await.map(drop)
+    }
+
+    async fn refresh_with(
+        &self,
+        call: &Call,
+        entry: Entry,
+        effort: Effort,
+        footers: Option<FootersAhead>,
+    ) -> Result<Entry> {
         let record = Record::of(&entry)?;
         let look = self.look(&entry, &record).await;
         if effort.is_met_by(&record, &look.seen) {
@@ -60,13 +104,18 @@ impl Catalog {
         let (catalog, call) = (self.clone(), call.clone());
         // In a task of its own, so that a caller who hangs up doesn't cancel it for the others.
         tokio::spawn(
-            async move { catalog.refresh_in_turn(&call, entry, effort, look).await }.in_current_span(),
+            async move { catalog.refresh_in_turn(&call, entry, effort, look, footers).await }
+                .in_current_span(),
         )
         .await?
     }
 
     async fn look(&self, entry: &Entry, record: &Record) -> Look {
-        Look { began: Instant::now(), seen: self.look_at_source(entry, record.known_mark()).await }
+        let began = Instant::now();
+        match self.look_at_source(entry, record.known_mark()).await {
+            Ok((mark, log)) => Look { began, seen: Ok(mark), log },
+            Err(error) => Look { began, seen: Err(error), log: None },
+        }
     }
 
     async fn refresh_in_turn(
@@ -75,6 +124,7 @@ impl Catalog {
         mut entry: Entry,
         effort: Effort,
         mut look: Look,
+        footers: Option<FootersAhead>,
     ) -> Result<Entry> {
         let arrived = look.began;
         let mut record_is_as_of = self.conversion_queues.turn(entry.id).await;
@@ -91,7 +141,8 @@ impl Catalog {
                 look = Look { began, ..self.look(&entry, &record).await };
             }
             if !effort.is_met_by(&record, &look.seen) {
-                match self.attempt(call, &entry, record, effort, look.seen.clone()).await? {
+                let head_start = HeadStart { log: look.log.clone(), footers: footers.clone() };
+                match self.attempt(call, &entry, record, effort, look.seen.clone(), head_start).await? {
                     Some(conversion) => entry.conversion = Some(conversion),
                     None => continue,
                 }
@@ -110,6 +161,7 @@ impl Catalog {
         mut record: Record,
         effort: Effort,
         seen: Result<Mark>,
+        mut head_start: HeadStart,
     ) -> Result<Option<StoredConversion>> {
         let (started, invocation_id) = (Instant::now(), Uuid::now_v7());
         let outcome = match &seen {
@@ -117,11 +169,14 @@ impl Catalog {
                 let _slot = self.conversion_slots.acquire().await.map_err(Error::internal)?;
                 let footer_budget = match &record.published {
                     // Known to hold a bad file somewhere: a sample could miss it again.
-                    Some(published) if published.withdrawn => usize::MAX,
-                    _ if effort == Effort::Verify => FOOTERS_IN_BACKGROUND,
+                    Some(published) if published.withdrawn => {
+                        head_start.footers = None;
+                        usize::MAX
+                    }
+                    _ if effort == Effort::Verify && head_start.footers.is_none() => FOOTERS_IN_BACKGROUND,
                     _ => FOOTERS_PER_LOAD,
                 };
-                self.convert(entry, record.published.as_ref(), footer_budget, effort).await
+                self.convert(entry, record.published.as_ref(), footer_budget, effort, head_start).await
             }
             Err(error) => Err(error.clone()),
         };

@@ -116,7 +116,7 @@ impl Index {
             Ok((Run { path, entries: entries.len(), block_starts }, encode(&entries)))
         })
         .await?;
-        output.put(file, bytes.into()).await?;
+        output.put_and_keep(file, bytes.into()).await?;
         self.runs.push(run);
         Ok(merged.into_iter().map(|run| run.path).collect())
     }

@@ -21,8 +21,10 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use self::conversion::Conversion;
-use super::output::{self, Output};
-pub use crate::delta::{Mark, probe};
+pub use self::verify::{CheckedAhead, check_ahead};
+use super::output::{self, Output, RecentFiles};
+use crate::delta::Log;
+pub use crate::delta::Mark;
 use crate::error::Result;
 use crate::storage::{Location, Store};
 use crate::translate::Note;
@@ -52,6 +54,22 @@ pub struct Request {
     pub now_ms: i64,
 }
 
+impl Request {
+    fn open_output(&self, recent: Option<RecentFiles>) -> Arc<Output> {
+        Arc::new(Output::new(self.output.clone(), self.output_folder.clone()).with_recent(recent))
+    }
+}
+
+/// What a conversion needn't read again.
+#[derive(Clone, Default)]
+pub struct HeadStart {
+    /// From [`Log::probe`]. The conversion then goes no further than this listing.
+    pub log: Option<Arc<Log>>,
+    /// If it has any, they are the only older files that count as checked afterwards.
+    pub footers: Arc<CheckedAhead>,
+    pub recent: Option<RecentFiles>,
+}
+
 #[derive(Debug)]
 pub struct Converted {
     pub mark: Mark,
@@ -70,8 +88,12 @@ pub struct Converted {
 
 /// Translates up to the newest version, and checks footers within the budget. A failure leaves no file.
 pub async fn convert(request: Request) -> Result<Converted> {
-    let output = Arc::new(Output::new(request.output.clone(), request.output_folder.clone()));
-    let converted = Conversion::run(request, output.clone()).await;
+    convert_with(request, HeadStart::default()).await
+}
+
+pub async fn convert_with(request: Request, head_start: HeadStart) -> Result<Converted> {
+    let output = request.open_output(head_start.recent.clone());
+    let converted = Conversion::run(request, head_start, output.clone()).await;
     if converted.is_err() {
         output.remove_all().await;
     }

@@ -32,6 +32,14 @@ pub struct Table {
     pub manifests: Vec<Manifest>,
 }
 
+impl Table {
+    /// That of the newest snapshot.
+    pub fn manifest_list(&self) -> Result<&str> {
+        let list = self.view.newest().and_then(|(_, snapshot)| snapshot.manifest_list.as_deref());
+        list.ok_or_else(|| lost("the state has no snapshot"))
+    }
+}
+
 /// What the generated files were made from, besides the log. If it changes they are made anew.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -147,8 +155,7 @@ impl State {
     }
 
     async fn read_list(&self, output: &Output) -> Result<Vec<ManifestFile>> {
-        let list = self.table.view.newest().and_then(|(_, snapshot)| snapshot.manifest_list.as_ref());
-        let bytes = output.get(list.ok_or_else(|| lost("the state has no snapshot"))?, None).await?;
+        let bytes = output.get(self.table.manifest_list()?, None).await?;
         compute(move || {
             read_manifest_list(bytes, &ReadBudget::default()).and_then(Iterator::collect).map_err(lost)
         })

@@ -24,6 +24,7 @@ use uuid::Uuid;
 
 pub use self::contents::{Cache, Contents, DeltaFile};
 use self::conversion::Conversion;
+pub use self::footers::{ReadAhead, read_ahead};
 pub use self::index::VECTOR_FOLDER;
 use super::output::{Output, is_lost};
 use crate::error::Result;
@@ -46,6 +47,8 @@ pub struct Request {
     pub footer_budget: usize,
     /// Whether the budget is also for footers that earlier conversions left unread.
     pub checks_older_files: bool,
+    /// Footers of older files, which take nothing from the budget.
+    pub read_ahead: Arc<ReadAhead>,
     /// Whether to make sure that every generated file is still there.
     pub is_repair: bool,
     pub now_ms: i64,

@@ -5,7 +5,7 @@ mod snapshots;
 
 use std::sync::Arc;
 
-use futures::future::try_join;
+use futures::future::{join, try_join};
 
 use self::queue::{CommitQueue, MAX_COMMIT_BYTES};
 use super::files::Manifest;
@@ -14,7 +14,7 @@ use super::index::Index;
 use super::output::{Output, is_lost};
 use super::rebuild::retire;
 use super::state::{Settings, State, Table};
-use super::{Converted, FOOTERS_PER_LOAD, Mark, Request};
+use super::{Converted, FOOTERS_PER_LOAD, HeadStart, Mark, Request};
 use crate::cpu::compute;
 use crate::delta::{Log, commits_after};
 use crate::error::{Error, Result};
@@ -28,6 +28,7 @@ const BYTES_PER_FILE: u64 = 500;
 
 pub struct Conversion {
     request: Request,
+    head_start: HeadStart,
     output: Arc<Output>,
     footers: Arc<Footers>,
     table: Table,
@@ -42,7 +43,7 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    pub async fn run(request: Request, output: Arc<Output>) -> Result<Converted> {
+    pub async fn run(request: Request, head_start: HeadStart, output: Arc<Output>) -> Result<Converted> {
         let mut conversion = Self {
             output,
             footers: Arc::default(),
@@ -51,12 +52,16 @@ impl Conversion {
             findings: None,
             unneeded: Vec::new(),
             footer_budget: request.footer_budget,
-            may_check_old_files: request.footer_budget > FOOTERS_PER_LOAD,
+            may_check_old_files: request.footer_budget > FOOTERS_PER_LOAD || !head_start.footers.is_empty(),
             request,
+            head_start,
         };
         let mut mark = None;
         if let Some(log) = conversion.resume().await? {
-            match conversion.complete(log, None).await {
+            // Without this, a conversion that starts from memory would build on a folder that was emptied.
+            let (output, list) = (conversion.output.clone(), conversion.table.manifest_list()?.to_owned());
+            let (completed, confirmed) = join(conversion.complete(&log, None), output.confirm(&list)).await;
+            match completed.and_then(|mark| confirmed.map(|()| mark)) {
                 Err(error) if is_lost(&error) => conversion.start_again(true).await?,
                 completed => mark = Some(completed?),
             }
@@ -69,15 +74,17 @@ impl Conversion {
     }
 
     /// Takes up the previous conversion, and returns the log from there on if it can be continued.
-    async fn resume(&mut self) -> Result<Option<Log>> {
+    async fn resume(&mut self) -> Result<Option<Arc<Log>>> {
         let Request { source, folder, options, previous, .. } = &self.request;
         let Some(file) = previous else { return Ok(None) };
         let Some(state) = State::read(&self.output, file).await? else { return Ok(None) };
-        let (manifests, log) = try_join(
-            state.read_manifests(&self.output, &self.footers),
-            commits_after(source, folder, &state.mark),
-        )
-        .await?;
+        let log = async {
+            match self.head_start.log.clone().filter(|log| log.continues() == Some(&state.mark)) {
+                Some(log) => Ok(Some(log)),
+                None => Ok(commits_after(source, folder, &state.mark).await?.map(Arc::new)),
+            }
+        };
+        let (manifests, log) = try_join(state.read_manifests(&self.output, &self.footers), log).await?;
         let is_same_log = log.is_some() && state.settings.folder == *folder;
         let is_same_output = is_same_log && state.settings == Settings::new(folder, options);
         let is_intact = manifests.is_some();
@@ -127,9 +134,10 @@ impl Conversion {
             self.unneeded.extend(self.output.list().await?);
             self.unneeded.extend(self.output.written_since(0));
         }
-        let log = match options.backfill {
-            true => Log::list_from(source, folder, 0).await?,
-            false => Log::list_recent(source, folder).await?,
+        let log = match self.head_start.log.take() {
+            _ if options.backfill => Arc::new(Log::list_from(source, folder, 0).await?),
+            Some(recent) if recent.continues().is_none() => recent,
+            _ => Arc::new(Log::list_recent(source, folder).await?),
         };
         let newest = log.mark()?.version;
         let mut first = newest;
@@ -142,7 +150,7 @@ impl Conversion {
         } else if previous.is_some() {
             self.table.view.note_missing_history(first, "the table was translated anew there");
         }
-        self.complete(log, Some(first)).await
+        self.complete(&log, Some(first)).await
     }
 
     /// The oldest version that will still be a snapshot when `newest` is.
@@ -161,10 +169,10 @@ impl Conversion {
     }
 
     /// Translates the versions of `log`: from a listing of all files at `rebuild_at`, or else from the view's newest.
-    async fn complete(&mut self, log: Log, mut rebuild_at: Option<u64>) -> Result<Mark> {
+    async fn complete(&mut self, log: &Log, mut rebuild_at: Option<u64>) -> Result<Mark> {
         let mark = log.mark()?;
-        let (newest, oldest_kept) = (mark.version, self.oldest_kept(&log, mark.version));
-        let mut queue = CommitQueue::new(&self.request, &log);
+        let (newest, oldest_kept) = (mark.version, self.oldest_kept(log, mark.version));
+        let mut queue = CommitQueue::new(&self.request, log);
         let mut leap = 1_u64;
         loop {
             let next = self.table.view.newest().map_or(0, |(version, _)| version.saturating_add(1));
@@ -172,17 +180,17 @@ impl Conversion {
                 break;
             }
             let version = rebuild_at.unwrap_or(next.max(oldest_kept));
-            let reserved = self.footers_for_later(&log, version, newest);
+            let reserved = self.footers_for_later(log, version, newest);
             self.footer_budget -= reserved;
             let is_small = || {
                 version - next < MAX_FOLDED_COMMITS && log.commit_bytes(next..=version) <= MAX_COMMIT_BYTES
             };
             let outcome = match rebuild_at.take().is_none() && is_small() && log.has_commits(next..=version) {
                 true => match queue.take(next..=version).await {
-                    Ok(commit) => self.apply(&log, version, commit).await,
+                    Ok(commit) => self.apply(log, version, commit).await,
                     Err(error) => Err(error),
                 },
-                false => self.rebuild(&log, version, None).await,
+                false => self.rebuild(log, version, None).await,
             };
             self.footer_budget += reserved;
             match outcome {
@@ -201,7 +209,7 @@ impl Conversion {
             }
         }
         if self.may_check_old_files {
-            self.check_old_files(&log).await?;
+            self.check_old_files(log).await?;
         }
         let live = self.table.manifests.iter().map(|manifest| manifest.slot).collect();
         let entries = self.table.manifests.iter().map(Manifest::live_files).sum();
@@ -250,7 +258,7 @@ impl Conversion {
         })
         .await?;
         output.put(metadata_location.clone(), metadata_json.clone()).await?;
-        output.put(state.clone(), state_json).await?;
+        output.put_and_keep(state.clone(), state_json).await?;
         let (written, obsolete) = output.finish(unneeded).await?;
         Ok(Converted {
             mark,

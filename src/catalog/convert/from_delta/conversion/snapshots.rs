@@ -88,7 +88,12 @@ impl Conversion {
         let stamp = self.table.view.amended_stamp(self.request.table_uuid)?;
         let (position, version) = (self.output.position(), stamp.version);
         let step = self.step(self.current_plan()?, stamp, self.table.oddities.clone());
-        let manifests = verify::check_footers(&step, &self.table.manifests, self.footer_budget).await?;
+        let manifests = match &self.head_start.footers {
+            none if none.is_empty() => {
+                verify::check_footers(&step, &self.table.manifests, self.footer_budget).await?
+            }
+            checked => checked.apply(&step, &self.table.manifests).await?,
+        };
         let pairs = self.table.manifests.iter().zip(&manifests);
         let dropped: Vec<_> = pairs
             .filter(|(old, new)| old.file.path != new.file.path)
@@ -162,7 +167,7 @@ impl Conversion {
         self.footer_budget = step.footer_budget.load(Relaxed);
         let listed = std::mem::take(&mut *lock(&step.listed));
         self.table.index.add(listed).await?;
-        self.output.put(list, bytes).await
+        self.output.put_and_keep(list, bytes).await
     }
 }
 

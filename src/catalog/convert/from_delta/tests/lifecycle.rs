@@ -2,9 +2,11 @@
 
 use serde_json::json;
 
-use super::super::{convert, probe};
+use super::super::{check_ahead, convert};
 use super::Fixture;
+use crate::catalog::convert::output::RecentFiles;
 use crate::delta::testing::TableBuilder;
+use crate::delta::{Log, probe};
 use crate::storage::Location;
 
 fn count(requests: &[String], start: &str) -> usize {
@@ -170,6 +172,84 @@ async fn statistics_that_a_later_check_disproves_are_taken_out_of_an_amended_sna
     fixture.load_exactly().await;
     assert_ne!(fixture.metadata().current_snapshot_id, unchecked);
     assert_eq!(fixture.notes(), ["wrong-statistics"]);
+}
+
+/// 18 files whose footers are unread, of which the first has statistics that are too narrow.
+async fn with_unchecked_files() -> (Fixture, Vec<String>) {
+    let (mut fixture, mut paths) = (Fixture::new(&["a"]), Vec::new());
+    for _ in 0..18 {
+        paths.push(fixture.table.append(2, |row, _| Some(row as i64)).await);
+    }
+    let lie = json!({"numRecords": 2, "minValues": {"a": 1}, "maxValues": {"a": 1}});
+    fixture.table.draft.files.get_mut(&paths[0]).unwrap().add["stats"] = lie.to_string().into();
+    fixture.table.commit().await;
+    fixture.request.footer_budget = 0;
+    fixture.load().await;
+    (fixture, paths)
+}
+
+#[tokio::test]
+async fn checks_made_ahead_outlast_commits_to_their_manifests_and_are_published_without_a_read() {
+    let (mut fixture, mut paths) = with_unchecked_files().await;
+    fixture.storage.take();
+    for _ in 0..3 {
+        let request = super::Request { footer_budget: 1, ..fixture.request.clone() };
+        let checked = check_ahead(&request, None, &Default::default()).await.unwrap();
+        let requests = fixture.storage.take();
+        assert!(count(&requests, "GET table/part") <= 6 && count(&requests, "PUT") == 0, "{requests:#?}");
+
+        for position in [paths.len() - 1, paths.len() / 2, 1] {
+            fixture.table.draft.files.remove(&paths.remove(position));
+        }
+        fixture.table.commit().await;
+        fixture.load().await;
+        fixture.head_start.footers = checked.into();
+        fixture.load().await;
+        fixture.head_start.footers = Default::default();
+        assert_eq!(count(&fixture.storage.take(), "GET table/part"), 0);
+    }
+    assert_eq!(fixture.notes(), ["wrong-statistics", "history-cut"]);
+    fixture.load_exactly().await;
+}
+
+#[tokio::test]
+async fn a_check_made_ahead_does_not_pass_for_one_of_statistics_that_the_log_gave_later() {
+    let (mut fixture, paths) = with_unchecked_files().await;
+    let request = super::Request { footer_budget: 18, ..fixture.request.clone() };
+    let checked = check_ahead(&request, None, &Default::default()).await.unwrap();
+    let mut restated = fixture.table.draft.files[&paths[5]].add.clone();
+    restated["stats"] = json!({"numRecords": 2, "minValues": {"a": 7}}).to_string().into();
+    fixture.table.commit_actions(&[json!({"add": restated})]).await;
+    fixture.head_start.footers = checked.into();
+    fixture.load().await;
+    assert_eq!(fixture.last.as_ref().map(|last| (last.footers_verified, last.footers_total)), Some((17, 18)));
+}
+
+#[tokio::test]
+async fn with_a_head_start_a_load_reads_only_the_commit_and_its_files_yet_notices_an_emptied_folder() {
+    let mut fixture = Fixture::new(&["a"]);
+    fixture.head_start.recent = Some(RecentFiles::new(1 << 20));
+    let (source, folder) = (fixture.request.source.clone(), fixture.request.folder.clone());
+    for _ in 0..11 {
+        fixture.table.append(1, |_, _| Some(1)).await;
+    }
+    let requests_for_append = async |fixture: &mut Fixture| {
+        fixture.append(0).await;
+        let known = fixture.last.as_ref().map(|last| &last.mark);
+        fixture.head_start.log = Some(Log::probe(&source, &folder, known).await.unwrap().into());
+        fixture.storage.take();
+        fixture.load().await;
+        let requests = fixture.storage.take();
+        ["LIST", "HEAD", "GET generated", "GET table"].map(|start| count(&requests, start))
+    };
+    assert_eq!(requests_for_append(&mut fixture).await[..2], [0, 0], "a first load lists nothing again");
+    assert_eq!(requests_for_append(&mut fixture).await, [0, 1, 0, 2]);
+
+    for file in fixture.generated().await {
+        fixture.table.store.delete(&Location::parse(&file).unwrap()).await.unwrap();
+    }
+    requests_for_append(&mut fixture).await;
+    fixture.load_exactly().await;
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use uuid::Uuid;
 
 use self::reader::Reader;
-use super::{Converted, Options, Request, convert};
+use super::{Converted, HeadStart, Options, Request, convert_with};
 use crate::catalog::convert::recorder::Recorder;
 use crate::delta::testing::TableBuilder;
 use crate::error::{Error, Result};
@@ -25,6 +25,7 @@ const LATER_MS: i64 = 9_000_000_000_000;
 struct Fixture {
     table: TableBuilder,
     request: Request,
+    head_start: HeadStart,
     storage: Arc<Recorder>,
     last: Option<Converted>,
 }
@@ -48,7 +49,13 @@ impl Fixture {
             footer_budget: 256,
             now_ms: LATER_MS,
         };
-        Self { table: TableBuilder::new(store, folder, columns), request, storage, last: None }
+        Self {
+            table: TableBuilder::new(store, folder, columns),
+            request,
+            head_start: HeadStart::default(),
+            storage,
+            last: None,
+        }
     }
 
     /// Commits one file with the rows `first` and `first + 1`.
@@ -59,7 +66,8 @@ impl Fixture {
     }
 
     async fn try_load(&mut self) -> Result<TableMetadata> {
-        let converted = tokio::spawn(convert(self.request.clone())).await.unwrap()?;
+        let converted =
+            tokio::spawn(convert_with(self.request.clone(), self.head_start.clone())).await.unwrap()?;
         for file in &converted.obsolete {
             self.request.output.delete(file).await.unwrap();
         }

@@ -176,6 +176,11 @@ impl<'a> Conversion<'a> {
                 self.reopen_unverified(request.footer_budget);
             }
             footers::verify(request, &mut self.drafts, &mut self.state, request.footer_budget).await?;
+            if !request.read_ahead.is_empty() {
+                let segments = request.read_ahead.segments(&self.before.index, &self.state);
+                self.reopen(|segment| segments.contains(&segment.id));
+                request.read_ahead.apply(&mut self.drafts, &mut self.state);
+            }
             let layout = self.layout()?;
             if layout.is_plain() {
                 return Ok(layout);
@@ -189,13 +194,16 @@ impl<'a> Conversion<'a> {
     /// Makes drafts of kept segments, until those have `wanted` unread footers.
     fn reopen_unverified(&mut self, wanted: usize) {
         let mut unread = 0;
-        let is_wanted = |(_, segment): &mut (ManifestFile, Segment)| {
+        self.reopen(|segment| {
             let had_too_few = unread < wanted as u64;
             unread += segment.unverified;
             had_too_few && segment.unverified > 0
-        };
+        });
+    }
+
+    fn reopen(&mut self, mut is_wanted: impl FnMut(&Segment) -> bool) {
         let mut positions = HashMap::new();
-        for (manifest, segment) in self.kept.extract_if(.., is_wanted) {
+        for (manifest, segment) in self.kept.extract_if(.., |(_, segment)| is_wanted(segment)) {
             positions.insert(segment.id, self.drafts.len());
             self.drafts.push(Draft::new(manifest));
         }

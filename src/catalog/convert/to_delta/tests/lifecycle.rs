@@ -244,6 +244,33 @@ async fn footers_beyond_the_budget_are_read_later_and_a_wrong_size_is_then_corre
 }
 
 #[tokio::test]
+async fn footers_read_ahead_outlast_a_commit_and_are_published_without_a_read() {
+    let mut fixture = Fixture::new(2, &["a"]);
+    fixture.footer_budget = 0;
+    let mut paths = Vec::new();
+    for first in 0..4 {
+        paths.push(fixture.table.add_file(cells(&[[first]])).await);
+        fixture.table.misstate(|file| file.file_size_in_bytes += if first == 1 { 5 } else { 0 });
+    }
+    fixture.table.commit("append", false).await;
+    fixture.convert().await;
+    let read =
+        super::super::read_ahead(&Request { footer_budget: 3, ..fixture.request() }, &Default::default())
+            .await
+            .unwrap();
+    fixture.table.remove_file(&paths[0]);
+    fixture.table.commit("delete", false).await;
+    fixture.convert().await;
+    fixture.storage.take();
+
+    let request = Request { read_ahead: read.into(), footer_budget: 256, ..fixture.request() };
+    fixture.publish(request).await.unwrap();
+    assert!(fixture.storage.take().iter().all(|request| !request.ends_with(".parquet")));
+    assert_eq!(fixture.last.as_ref().map(|last| (last.footers_verified, last.footers_total)), Some((2, 3)));
+    assert_eq!(data_changes(&fixture.commit().await), [false]);
+}
+
+#[tokio::test]
 async fn a_rename_has_every_footer_read_and_adds_no_file_again() {
     let mut fixture = Fixture::new(2, &["a"]);
     fixture.footer_budget = 1;

@@ -80,6 +80,7 @@ impl Fixture {
             previous: self.last.as_ref().map(|it| Previous { state: it.state.clone(), version: it.version }),
             footer_budget: self.footer_budget,
             checks_older_files: false,
+            read_ahead: Arc::default(),
             is_repair: false,
             now_ms: 1_700_000_000_000,
             cache: self.cache.clone(),
