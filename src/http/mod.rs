@@ -32,6 +32,7 @@ use crate::inspect::Inspector;
 use crate::jobs::Jobs;
 use crate::state::Db;
 use crate::upkeep::optimize::Optimizer;
+use crate::upkeep::schedules::Schedules;
 use crate::upkeep::vacuum::Cleaner;
 
 /// Smaller answers aren't worth compressing.
@@ -46,6 +47,7 @@ pub struct Services {
     pub rows: RowService,
     pub optimizer: Optimizer,
     pub cleaner: Cleaner,
+    pub schedules: Schedules,
     pub inspector: Inspector,
     pub db: Db,
     pub max_body_bytes: usize,

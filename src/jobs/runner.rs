@@ -1,6 +1,6 @@
 //! Leases jobs and runs them, keeping each lease alive while its job works.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
@@ -65,11 +65,13 @@ impl Progress {
 pub struct Runner {
     jobs: Jobs,
     handlers: HashMap<&'static str, Handler>,
+    /// Kinds that only wait for other jobs.
+    coordinators: HashSet<&'static str>,
 }
 
 impl Runner {
     pub fn new(jobs: Jobs) -> Self {
-        Self { jobs, handlers: HashMap::new() }
+        Self { jobs, handlers: HashMap::new(), coordinators: HashSet::new() }
     }
 
     /// Says how jobs of kind `W` are done. What the handler returns is the job's `result`.
@@ -92,10 +94,22 @@ impl Runner {
         self.handlers.insert(W::KIND, Box::new(erased));
     }
 
+    /// As [`Self::handle`], for a job that starts others and waits for them, and so must not take their place.
+    pub fn handle_coordinator<W, C, F, T>(&mut self, context: &C, handler: fn(C, W, Progress) -> F)
+    where
+        W: Work,
+        C: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+        T: Serialize + 'static,
+    {
+        self.coordinators.insert(W::KIND);
+        self.handle(context, handler);
+    }
+
     /// Works until `stop`, then hands unfinished jobs back to the queue.
     pub async fn run(self, stop: CancellationToken) {
         let this = Arc::new(self);
-        let mut running = JoinSet::new();
+        let (mut running, mut coordinating) = (JoinSet::new(), JoinSet::new());
         let mut schedules_due = Instant::now();
         while !stop.is_cancelled() {
             if Instant::now() >= schedules_due {
@@ -108,7 +122,9 @@ impl Runner {
                 let now = now_ms();
                 match this.jobs.db.lease_job(now, now + LEASE_MS).await {
                     Ok(Some(job)) => {
-                        running.spawn(this.clone().run_job(job, stop.clone()));
+                        let is_coordinator = this.coordinators.contains(job.kind.as_str());
+                        let tasks = if is_coordinator { &mut coordinating } else { &mut running };
+                        tasks.spawn(this.clone().run_job(job, stop.clone()));
                         continue;
                     }
                     Ok(None) => {}
@@ -120,9 +136,10 @@ impl Runner {
                 () = this.jobs.queued.notified() => {}
                 () = tokio::time::sleep(POLL_INTERVAL) => {}
                 Some(_) = running.join_next() => {}
+                Some(_) = coordinating.join_next() => {}
             }
         }
-        while running.join_next().await.is_some() {}
+        while running.join_next().await.is_some() || coordinating.join_next().await.is_some() {}
     }
 
     async fn run_job(self: Arc<Self>, job: Job, stop: CancellationToken) {

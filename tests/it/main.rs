@@ -22,6 +22,7 @@ mod openapi;
 mod optimize;
 mod planning;
 mod rows;
+mod schedules;
 mod start;
 mod support;
 mod tables;

@@ -17,6 +17,7 @@ mod mirrors;
 mod optimize;
 mod roles;
 mod rows;
+mod schedules;
 mod shortcuts;
 mod vacuum;
 mod warehouses;
@@ -27,10 +28,17 @@ use crate::catalog::mirror::Mirror;
 use crate::storage::ConnectionSettings;
 
 pub(super) fn routes() -> Vec<Route> {
-    [catalog_routes(), files::routes(), optimize::routes(), vacuum::routes(), inspect::routes()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        catalog_routes(),
+        files::routes(),
+        optimize::routes(),
+        vacuum::routes(),
+        schedules::routes(),
+        inspect::routes(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn catalog_routes() -> Vec<Route> {
