@@ -247,6 +247,16 @@ CREATE TABLE schedules (
 );
 CREATE INDEX schedules_by_time ON schedules (due_at);
 
+CREATE TABLE upkeep_schedules (
+    id sorted_text PRIMARY KEY REFERENCES schedules (id) ON DELETE CASCADE,
+    warehouse_id TEXT NOT NULL REFERENCES warehouses (id) ON DELETE CASCADE,
+    -- JSON, all three.
+    lineage TEXT NOT NULL,
+    settings TEXT NOT NULL,
+    last_run TEXT
+);
+CREATE INDEX upkeep_schedules_by_warehouse ON upkeep_schedules (warehouse_id, id);
+
 CREATE TABLE imports (
     id TEXT PRIMARY KEY,
     warehouse_id TEXT NOT NULL REFERENCES warehouses (id),

@@ -90,6 +90,23 @@ impl Catalog {
             ensure!(named.insert(identifier), "A transaction can name {identifier} only once");
         }
         let mut parents = self.parents(call, warehouse, changes).await?;
+        if let ([change], [Some(stored)]) = (changes, &parents[..]) {
+            if let Some(entry) = self.commit_overlapping(call, change, stored.clone()).await? {
+                return Ok(vec![entry]);
+            }
+            parents = self.parents(call, warehouse, changes).await?;
+        }
+        self.commit_in_turn(call, warehouse, changes, parents).await
+    }
+
+    /// Holds the tables' queues until the changes are made.
+    async fn commit_in_turn(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        changes: &[Change],
+        mut parents: Vec<Option<Entry>>,
+    ) -> Result<Vec<Entry>> {
         let mut ids: Vec<_> = parents.iter().flatten().map(|parent| parent.id).collect();
         ids.sort();
         ids.dedup();
@@ -98,11 +115,8 @@ impl Catalog {
             turns.insert(id, self.commit_queues.turn(id).await);
         }
         for parent in parents.iter_mut().flatten() {
-            let left = turns.get(&parent.id).and_then(|turn| turn.as_ref());
-            if let Some(newer) =
-                left.filter(|left| left.revision > parent.revision && left.identifier == parent.identifier)
-            {
-                *parent = newer.clone();
+            if let Some(line) = turns.get_mut(&parent.id) {
+                line.catch_up(parent).await;
             }
         }
         for attempt in 0..MAX_SWAP_ATTEMPTS {
@@ -114,9 +128,9 @@ impl Catalog {
             let entries: Vec<_> = swaps.iter().map(|swap| swap.after.clone()).collect();
             let changes_nothing = matches!(&swaps[..], [Swap { version: None, .. }]);
             if changes_nothing || self.swap(call, &swaps, &entries).await? {
-                for entry in &entries {
-                    if let Some(turn) = turns.get_mut(&entry.id) {
-                        **turn = Some(entry.clone());
+                for swap in &swaps {
+                    if let Some(line) = turns.get_mut(&swap.after.id) {
+                        let _ = line.propose(swap).send(());
                     }
                 }
                 return Ok(entries);
@@ -155,7 +169,11 @@ impl Catalog {
                 .plan_staged_create(call, warehouse, &change.identifier, || change.edit.apply(None))
                 .await;
         };
-        let Loaded { entry: before, document, .. } = self.open_pointer(parent).await?;
+        self.plan_on(call, change, self.open_pointer(parent).await?).await
+    }
+
+    pub(super) async fn plan_on(&self, call: &Call, change: &Change, parent: Loaded) -> Result<Swap> {
+        let Loaded { entry: before, document, .. } = parent;
         let current = document.metadata().await?;
         let Some(metadata) =
             change.edit.apply(Some((current, document.location.as_deref().unwrap_or_default())))?

@@ -64,8 +64,9 @@ impl Catalog {
         sort: Sort,
         level: Level,
     ) -> Result<Entry> {
-        let stored =
-            if is_bucket_name(warehouse) { self.db.entry_named(warehouse, identifier).await? } else { None };
+        let (key, query) =
+            ((warehouse.to_owned(), identifier.clone()), self.db.entry_named(warehouse, identifier));
+        let stored = if is_bucket_name(warehouse) { self.lookups.read(key, query).await? } else { None };
         let found = match stored {
             Some(entry) if call.caller.sees(&entry.lineage) => Some(entry),
             stored => {

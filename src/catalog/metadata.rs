@@ -16,6 +16,8 @@ use crate::iceberg::view::ViewMetadata;
 use crate::state::Properties;
 
 pub(super) const METADATA_PATH: &str = "write.metadata.path";
+/// More than a commit of one snapshot adds.
+const USUAL_GROWTH_BYTES: usize = 2048;
 
 #[derive(Clone)]
 pub(super) enum Metadata {
@@ -46,8 +48,13 @@ impl Metadata {
     }
 
     pub fn to_json(&self) -> Result<Bytes> {
+        self.to_json_of_about(0)
+    }
+
+    /// Knowing about how many `bytes` it takes spares copying a large one as it grows.
+    pub fn to_json_of_about(&self, bytes: usize) -> Result<Bytes> {
         let json = match self {
-            Self::Table(table) => table.to_json()?,
+            Self::Table(table) => table.write_json(Vec::with_capacity(bytes + USUAL_GROWTH_BYTES))?,
             Self::View(view) => view.to_json()?,
         };
         within_limit(json)

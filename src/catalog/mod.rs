@@ -21,6 +21,7 @@ mod metadata;
 pub mod mirror;
 mod namespaces;
 mod objects;
+mod overlap;
 mod paging;
 mod planning;
 mod properties;
@@ -54,7 +55,9 @@ pub use sweep::Sweep;
 pub use warehouses::DEFAULT_WAREHOUSE;
 pub use writes::{IcebergBase, Site, Writable};
 
+use crate::error::Result;
 use crate::jobs::{Jobs, Runner};
+use crate::names::Identifier;
 use crate::remote::Outbound;
 use crate::state::{Db, Entry};
 use crate::storage::Location;
@@ -90,8 +93,10 @@ pub struct Shared {
     documents: documents::Cache,
     remotes: remote::Remotes,
     delta_views: convert::to_delta::Cache,
-    /// Commits to one entry queue here, and each leaves the entry it made for the next.
-    commit_queues: locks::Queues<Option<Entry>>,
+    /// Commits to one entry queue here, and each leaves what it makes for the next.
+    commit_queues: locks::Queues<overlap::Line>,
+    /// By warehouse and name.
+    lookups: locks::SharedReads<Result<Option<Entry>>, (String, Identifier)>,
     /// Conversions of one table queue here, and each leaves the time at which it looked at the source.
     conversion_queues: locks::Queues<Option<Instant>>,
     conversion_slots: Semaphore,
@@ -107,6 +112,7 @@ impl Catalog {
             delta_views: convert::to_delta::Cache::new(settings.cache_bytes),
             remotes: remote::Remotes::new(settings.outbound.clone()),
             commit_queues: locks::Queues::default(),
+            lookups: locks::Queues::default(),
             conversion_queues: locks::Queues::default(),
             conversion_slots: Semaphore::new(CONCURRENT_CONVERSIONS),
             named_files: gateway::NamedFilesCache::new(),

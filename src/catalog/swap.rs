@@ -33,7 +33,8 @@ pub(super) struct Version {
 }
 
 impl Swap {
-    /// Points `after` at a new file that holds `metadata`. `size_hint` is about how large that is.
+    /// Points `after` at a new file that holds `metadata`. `size_hint` is about how large that is, or
+    /// `usize::MAX` if that isn't known.
     pub async fn to_new_file(
         before: Option<Entry>,
         after: Entry,
@@ -42,7 +43,7 @@ impl Swap {
     ) -> Result<Self> {
         let previous = after.pointer.clone();
         let (pointer, version) = compute(size_hint, move || {
-            let json = metadata.to_json()?;
+            let json = metadata.to_json_of_about(if size_hint == usize::MAX { 0 } else { size_hint })?;
             let (location, stored) =
                 metadata.next_file(previous.as_ref().map(|it| it.location.as_str()), &json)?;
             let pointer = Pointer { hash: sha256_hex(&stored), location };
@@ -66,6 +67,15 @@ impl Swap {
         (!is_live, is_live.then_some(self.after.id), name.namespace, name.name)
     }
 
+    fn moves_only_the_pointer(&self) -> bool {
+        let (Some(before), after, Some(_)) = (&self.before, &self.after, &self.version) else { return false };
+        before.pointer.is_some()
+            && before.lineage == after.lineage
+            && before.identifier == after.identifier
+            && before.areas().eq(after.areas())
+            && before.shared_folders == after.shared_folders
+    }
+
     fn file(&self) -> Option<&(Location, Bytes)> {
         self.version.as_ref()?.file.as_ref()
     }
@@ -80,12 +90,21 @@ impl Catalog {
         swaps: &[Swap],
         outcome: &(impl serde::Serialize + Sync),
     ) -> Result<bool> {
+        self.swap_by(swaps, self.move_pointers(call, swaps, outcome)).await
+    }
+
+    /// As [`Self::swap`], where `move_pointers` is awaited once the files are written.
+    pub(super) async fn swap_by(
+        &self,
+        swaps: &[Swap],
+        move_pointers: impl Future<Output = Result<bool>>,
+    ) -> Result<bool> {
         let written = join_all(swaps.iter().map(|swap| self.write_file(swap)))
             .await
             .into_iter()
             .collect::<Result<()>>();
         let swapped = match written {
-            Ok(()) => self.move_pointers(call, swaps, outcome).await,
+            Ok(()) => move_pointers.await,
             Err(error) => Err(error),
         };
         if !matches!(swapped, Ok(false)) {
@@ -114,12 +133,17 @@ impl Catalog {
         Ok(())
     }
 
-    async fn move_pointers(
+    pub(super) async fn move_pointers(
         &self,
         call: &Call,
         swaps: &[Swap],
         outcome: &(impl serde::Serialize + Sync),
     ) -> Result<bool> {
+        if let ([swap], None) = (swaps, call.receipt())
+            && swap.moves_only_the_pointer()
+        {
+            return self.db.move_pointer(&swap.after).await;
+        }
         let mut in_order: Vec<_> = swaps.iter().collect();
         in_order.sort_by_cached_key(|swap| swap.lock_order());
         let mut tx = self.db.begin().await?;

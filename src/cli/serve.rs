@@ -33,6 +33,7 @@ use crate::secret::{Secret, SecretKey};
 use crate::state::{Database, Db};
 use crate::storage::Location;
 use crate::upkeep::optimize::Optimizer;
+use crate::upkeep::schedules::Schedules;
 use crate::upkeep::vacuum::Cleaner;
 
 /// How long requests under way may take to finish after a signal to stop.
@@ -167,6 +168,9 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     optimizer.handle_jobs(&mut runner);
     let cleaner = Cleaner::new(catalog.clone(), db.clone(), jobs.clone());
     cleaner.handle_jobs(&mut runner);
+    let schedules =
+        Schedules::new(catalog.clone(), db.clone(), jobs.clone(), optimizer.clone(), cleaner.clone());
+    schedules.handle_jobs(&mut runner);
     let inspector = Inspector::new(catalog.clone(), db.clone(), jobs.clone(), flags.job_memory_bytes);
     inspector.handle_jobs(&mut runner);
     let runner = tokio::spawn(runner.run(stop.clone()));
@@ -179,6 +183,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
         imports,
         optimizer,
         cleaner,
+        schedules,
         inspector,
         jobs,
         db: db.clone(),

@@ -7,8 +7,8 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, SqlSafeStr, Transaction};
 
-use super::sql::{failed, sql};
-use crate::error::{Error, ErrorKind, Result, ensure};
+use super::sql::{failed, sql, unconfirmed};
+use crate::error::{Error, Result, ensure};
 use crate::secret::{Secret, SecretKey};
 
 /// In order. A released migration is never edited.
@@ -126,12 +126,7 @@ impl Tx {
 
     /// A failure is [`ErrorKind::CommitStateUnknown`]: the answer may be all that was lost.
     pub async fn commit(self) -> Result<()> {
-        self.transaction.commit().await.map_err(|error| {
-            let message = format!(
-                "The database did not confirm the change, which may or may not have been made: {error}"
-            );
-            Error::new(ErrorKind::CommitStateUnknown, message)
-        })
+        self.transaction.commit().await.map_err(unconfirmed)
     }
 }
 

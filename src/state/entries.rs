@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::sql::{Row, sql};
+use super::sql::{Row, failed, sql, unconfirmed};
 use super::{Area, Db, Id, StoredConversion, Tx};
 use crate::clock::now_ms;
 use crate::error::{Error, Result};
@@ -227,11 +227,16 @@ impl Db {
         after: &str,
         limit: i64,
     ) -> Result<Vec<(Id, String)>> {
-        sql("SELECT id, name FROM entries WHERE namespace_id = $1 AND state = 'live' AND name > $2 \
-             AND (CASE WHEN kind = 'view' THEN 1 ELSE 0 END) = $3 ORDER BY name LIMIT $4")
+        // Two texts, since Postgres would misjudge a test against a parameter, and sort the whole namespace.
+        sql(if views {
+            "SELECT id, name FROM entries WHERE namespace_id = $1 AND state = 'live' AND name > $2 \
+             AND kind = 'view' ORDER BY name LIMIT $3"
+        } else {
+            "SELECT id, name FROM entries WHERE namespace_id = $1 AND state = 'live' AND name > $2 \
+             AND kind <> 'view' ORDER BY name LIMIT $3"
+        })
         .id(namespace)
         .bind(after)
-        .bind(i64::from(views))
         .bind(limit)
         .all(&self.readers, |row| Ok((row.id("id")?, row.get("name")?)))
         .await
@@ -309,6 +314,18 @@ impl Db {
     }
 
     /// Removes an entry that isn't live, and so frees its folders.
+    /// As [`Tx::swap_entry`] and a commit, in one statement, for a live entry of which only the pointer changed.
+    pub async fn move_pointer(&self, entry: &Entry) -> Result<bool> {
+        let mut connection = self.writers.acquire().await.map_err(failed)?;
+        let moved = sql("UPDATE entries SET metadata_location = $3, metadata_hash = $4, revision = $2 \
+                         WHERE id = $1 AND revision = $2 - 1 AND state = 'live'")
+        .id(entry.id)
+        .bind(entry.revision)
+        .bind(entry.pointer.as_ref().map(|pointer| pointer.location.clone()))
+        .bind(entry.pointer.as_ref().map(|pointer| pointer.hash.clone()));
+        Ok(moved.run(&mut *connection).await.map_err(unconfirmed)? == 1)
+    }
+
     pub async fn forget_entry(&self, id: Id) -> Result<()> {
         sql("DELETE FROM entries WHERE id = $1 AND state <> 'live'").id(id).run(&self.writers).await.map(drop)
     }

@@ -25,7 +25,7 @@ mod receipts;
 mod roles;
 mod schedules;
 mod sql;
-pub mod upkeep_schedules;
+mod upkeep_schedules;
 mod warehouses;
 
 use std::fmt;
@@ -51,6 +51,7 @@ pub use mirrors::StoredMirror;
 pub use namespaces::{FolderLink, Namespace, Properties};
 pub use plans::{PlanKey, StoredPlan};
 pub use receipts::{RECEIPT_LIFETIME_HOURS, Receipt};
+pub use upkeep_schedules::StoredUpkeep;
 pub use warehouses::Warehouse;
 
 use crate::error::Error;

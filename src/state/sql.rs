@@ -91,6 +91,13 @@ pub(super) fn failed(error: sqlx::Error) -> Error {
     }
 }
 
+/// For the statement that makes a change final: its answer may be all that was lost.
+pub(super) fn unconfirmed(error: impl std::fmt::Display) -> Error {
+    let message =
+        format!("The database did not confirm the change, which may or may not have been made: {error}");
+    Error::new(ErrorKind::CommitStateUnknown, message)
+}
+
 /// For a delete: a broken foreign key means that something still refers to the row.
 pub(super) fn unless_in_use(deleted: Result<u64>, in_use: impl FnOnce() -> Error) -> Result<u64> {
     deleted.map_err(|error| if error.kind() == ErrorKind::NotFound { in_use() } else { error })

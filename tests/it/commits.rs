@@ -49,8 +49,34 @@ async fn commits_that_do_not_conflict_are_never_refused() {
     let table = first.create_table("t").await;
     let commits = (0..32).map(|n| [&first, &second][n % 2].post(&table, set_property(&format!("k{n}"), "v")));
     join_all(commits).await.iter().for_each(|answer| drop(answer.ok()));
-    let properties = second.metadata(&table).await["properties"].take();
+    let metadata = second.metadata(&table).await;
+    let properties = &metadata["properties"];
     assert!((0..32).all(|n| properties[format!("k{n}")] == "v"), "{properties}");
+    let log = metadata["metadata-log"].as_array().unwrap();
+    assert_eq!((log.len(), metadata_files(&metadata)), (32, 33));
+    assert!(log.iter().all(|entry| local(&entry["metadata-file"]).exists()));
+}
+
+#[tokio::test]
+async fn a_commit_that_cannot_be_stored_leaves_no_trace_in_those_queued_behind_it() {
+    let server = Server::with_namespace().await;
+    let table = server.create_table("t").await;
+    let location = server.metadata(&table).await["location"].take();
+    std::fs::write(local(&location).join("not-a-folder"), "").unwrap();
+    let unwritable = format!("{}/not-a-folder", location.as_str().unwrap());
+    let is_doomed = |n: usize| n % 4 == 1;
+    let commits = (0..64).map(|n| {
+        let folder = if is_doomed(n) { unwritable.clone() } else { format!("{}/metadata", location.as_str().unwrap()) };
+        let set = json!({"action": "set-properties", "updates": {format!("k{n}"): "v", "write.metadata.path": folder}});
+        server.post(&table, updates(json!([set])))
+    });
+    let answers = join_all(commits).await;
+    let metadata = server.metadata(&table).await;
+    for (n, answer) in answers.iter().enumerate() {
+        assert_eq!(answer.status == 200, !is_doomed(n), "{}", answer.text());
+        assert_eq!(metadata["properties"][format!("k{n}")].is_null(), is_doomed(n), "k{n}");
+    }
+    assert_eq!((metadata["metadata-log"].as_array().unwrap().len(), metadata_files(&metadata)), (48, 49));
 }
 
 #[tokio::test]

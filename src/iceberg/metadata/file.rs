@@ -32,8 +32,13 @@ impl TableMetadata {
     }
 
     pub fn to_json(&self) -> Result<Vec<u8>> {
-        serde_json::to_vec(self)
-            .map_err(|error| Error::internal(error).context("Cannot write table metadata"))
+        self.write_json(Vec::new())
+    }
+
+    pub fn write_json(&self, mut buffer: Vec<u8>) -> Result<Vec<u8>> {
+        serde_json::to_writer(&mut buffer, self)
+            .map_err(|error| Error::internal(error).context("Cannot write table metadata"))?;
+        Ok(buffer)
     }
 }
 

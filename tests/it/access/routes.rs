@@ -220,6 +220,11 @@ impl<'a> Scene<'a> {
                 json!({"tables": [{"folder": "customers"}]}),
                 "review-id",
             ),
+            "schedule" => (
+                format!("{W}/schedules"),
+                json!({"namespace": [ns], "every-seconds": 86400, "vacuum": {}}),
+                "id",
+            ),
             "job" => (format!("{W}/conversions?wait=true"), json!({"namespace": [ns]}), "id"),
             _ => panic!("${variable} is not a variable"),
         };
