@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benches import append_rows, busy, commits, footprint, gateway, import_memory, loads, translation
+from benches import append_rows, busy, commits, footprint, gateway, import_memory, loads, optimize_memory, translation
 from benches.figures import Figure, Report
 from benches.lab import Lab, open_lab
 from benches.plot import plot
@@ -38,8 +38,10 @@ BENCHMARKS: dict[str, Benchmark] = {
     "footprint": footprint.idle_and_start,
     "busy-translation": busy.during_translation,
     "busy-import": busy.during_import,
+    "busy-optimize": busy.during_optimize,
     "append-rows": append_rows.appends,
     "import-memory": import_memory.peaks,
+    "optimize-memory": optimize_memory.peaks,
 }
 
 

@@ -1,13 +1,17 @@
 """How long loads take while the server does heavy work."""
 
+import shutil
 from collections.abc import Callable, Iterator
+
+from deltalake import DeltaTable
 
 from benches import fixtures, managed, wrk
 from benches.figures import Figure, Target, check
 from benches.lab import Lab, run_job, signed_in
 from benches.sources import Sources
+from harness.clients import query_delta
 from harness.imports import Import
-from harness.sandur import Sandur
+from harness.sandur import WAREHOUSE, Sandur, table_path
 
 
 def _p99_during(lab: Lab, server: Sandur, what: str, work: Callable[[], object]) -> Figure:
@@ -40,3 +44,16 @@ def during_import(lab: Lab) -> Iterator[Figure]:
         check(result["tables"][0]["rows"] == table.files * fixtures.ROWS_IN_FILE, f"Rows are missing: {result}")
 
     yield _p99_during(lab, server, f"an import of {table.files:,} files", copy)
+
+
+def during_optimize(lab: Lab) -> Iterator[Figure]:
+    table = fixtures.delta_table(lab.fixtures, max(lab.size.files // 10, 10), 10)
+    server, copy = lab.server(), lab.folder() / "t"
+    shutil.copytree(table.folder, copy)
+    server.connect(copy.parent, read_only=False)
+    server.link("lake.t", copy)
+    route = f"{WAREHOUSE}/{table_path('lake.t')}/optimize"
+    yield _p99_during(lab, server, f"an optimize of {table.files:,} files", lambda: run_job(server, route, {}))
+    optimized = DeltaTable(copy)
+    rows, files = query_delta(optimized, "SELECT * FROM t").num_rows, len(optimized.file_uris())
+    check(rows == table.files * fixtures.ROWS_IN_FILE and files < table.files, f"Left {rows} rows in {files} files")

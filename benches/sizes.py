@@ -25,6 +25,8 @@ class Size:
     bomb_megabytes: int
     """Of inflated metadata, which must be above the server's limit. 0 leaves that figure out."""
     append_versions: int
+    job_megabytes: int
+    optimize_megabytes: int
     postgres_auth: str = "scram-sha-256"
 
 
@@ -43,6 +45,8 @@ SIZES = {
         import_megabytes=1,
         bomb_megabytes=0,
         append_versions=6,
+        job_megabytes=128,
+        optimize_megabytes=1,
         # A debug build under load takes seconds over each SCRAM exchange.
         postgres_auth="password",
     ),
@@ -60,6 +64,8 @@ SIZES = {
         import_megabytes=50,
         bomb_megabytes=1_000,
         append_versions=300,
+        job_megabytes=128,
+        optimize_megabytes=50,
     ),
     "full": Size(
         seconds=5,
@@ -75,5 +81,7 @@ SIZES = {
         import_megabytes=2_000,
         bomb_megabytes=10_000,
         append_versions=5_000,
+        job_megabytes=256,
+        optimize_megabytes=2_560,
     ),
 }
