@@ -153,8 +153,9 @@ def test_columnar_bodies_are_read_however_they_were_written(local_sandur):
         for options in ({}, {"data_page_version": "2.0", **prefixed, **details}):
             bodies.append(io.BytesIO())
             pq.write_table(ROWS, bodies[-1], compression=codec, **options)
-    bodies.append(io.BytesIO())
-    feather.write_feather(ROWS, bodies[-1], compression="uncompressed", chunksize=2)
+    for codec in ("uncompressed", "lz4", "zstd"):
+        bodies.append(io.BytesIO())
+        feather.write_feather(ROWS, bodies[-1], compression=codec, chunksize=2)
     for body in bodies:
         post(local_sandur, name, body.getvalue(), format="delta", columns=COLUMNS, on_bad_value="refuse")
     assert_same_rows(read_delta(location_of(local_sandur, name)), pa.concat_tables([ROWS] * len(bodies)))

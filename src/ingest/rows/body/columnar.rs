@@ -66,20 +66,11 @@ fn as_read(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldR
 pub(super) fn read_arrow(bytes: &[u8], budget: Budget) -> Result<Vec<RecordBatch>> {
     arrow_messages::check(bytes, budget)?;
     let damaged = |cause| unreadable("Arrow", cause);
-    let batches = if bytes.starts_with(arrow_messages::FILE_MAGIC) {
+    if bytes.starts_with(arrow_messages::FILE_MAGIC) {
         gather("Arrow", FileReader::try_new(Cursor::new(bytes), None).map_err(damaged)?, None)
     } else {
         gather("Arrow", StreamReader::try_new(bytes, None).map_err(damaged)?, None)
-    };
-    batches.map_err(|error| {
-        if error.message().contains("IPC decompression requires") {
-            Error::invalid(
-                "The Arrow body has compressed buffers. Write it uncompressed, and gzip the whole body",
-            )
-        } else {
-            error
-        }
-    })
+    }
 }
 
 /// Without a budget, the batches have been counted already.

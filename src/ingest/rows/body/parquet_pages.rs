@@ -75,6 +75,7 @@ fn skip_page<'b>(pages: &'b [u8], chunk: &ColumnChunkMetaData, budget: &mut Budg
     let may_overrun = match chunk.compression() {
         _ if number(IS_COMPRESSED) == Some(0) => false,
         Compression::GZIP(_) => overruns(flate2::read::MultiGzDecoder::new(packed), unpacked),
+        Compression::BROTLI(_) => overruns(brotli::Decompressor::new(packed, 4096), unpacked),
         Compression::LZ4 => packed.starts_with(LZ4_FRAME_MAGIC),
         _ => false,
     };
