@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use super::entries::{MAX_SWAP_ATTEMPTS, too_contended};
 use super::folders::check_new_snapshots;
 use super::metadata::Metadata;
+use super::overlap::Turn;
 use super::swap::Swap;
 use super::{Catalog, Loaded, Sort};
 use crate::access::{Call, Level};
@@ -19,7 +20,7 @@ use crate::iceberg::update::Update;
 use crate::iceberg::view::{ViewRequirement, ViewUpdate};
 use crate::iceberg::{commit, view};
 use crate::names::Identifier;
-use crate::state::{Entry, Kind};
+use crate::state::{Entry, Id, Kind};
 
 const MAX_TABLES_IN_TRANSACTION: usize = 1000;
 
@@ -70,7 +71,18 @@ impl Catalog {
     /// A swap lost to another replica is checked against the new parent and tried again, so a conflict
     /// always means that a requirement failed.
     pub async fn commit(&self, call: &Call, warehouse: &str, changes: &[Change]) -> Result<Vec<Entry>> {
-        let outcome = self.apply_changes(call, warehouse, changes).await;
+        self.commit_holding(call, warehouse, changes, None).await
+    }
+
+    /// As [`Self::commit`], for a caller who may hold the `turn` of the one table that it changes.
+    pub(super) async fn commit_holding(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        changes: &[Change],
+        turn: Option<(Id, Turn)>,
+    ) -> Result<Vec<Entry>> {
+        let outcome = self.apply_changes(call, warehouse, changes, turn).await;
         crate::metrics::commit_ended(match &outcome {
             Ok(_) => "committed",
             Err(error) if error.kind() == ErrorKind::CommitFailed => "conflict",
@@ -80,7 +92,13 @@ impl Catalog {
         outcome
     }
 
-    async fn apply_changes(&self, call: &Call, warehouse: &str, changes: &[Change]) -> Result<Vec<Entry>> {
+    async fn apply_changes(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        changes: &[Change],
+        mut turn: Option<(Id, Turn)>,
+    ) -> Result<Vec<Entry>> {
         ensure!(
             changes.len() <= MAX_TABLES_IN_TRANSACTION,
             "A transaction can't change more than {MAX_TABLES_IN_TRANSACTION} tables"
@@ -91,11 +109,12 @@ impl Catalog {
         }
         let mut parents = self.parents(call, warehouse, changes).await?;
         if let ([change], [Some(stored)]) = (changes, &parents[..]) {
-            if let Some(entry) = self.commit_overlapping(call, change, stored.clone()).await? {
+            if let Some(entry) = self.commit_overlapping(call, change, stored.clone(), turn.take()).await? {
                 return Ok(vec![entry]);
             }
             parents = self.parents(call, warehouse, changes).await?;
         }
+        drop(turn);
         self.commit_in_turn(call, warehouse, changes, parents).await
     }
 

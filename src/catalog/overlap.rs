@@ -15,7 +15,7 @@ use super::swap::Swap;
 use super::{Catalog, Change, Document, Loaded};
 use crate::access::Call;
 use crate::error::Result;
-use crate::state::Entry;
+use crate::state::{Entry, Id};
 
 /// Each holds a version of the table's metadata in memory.
 const MAX_UNDER_WAY: usize = 8;
@@ -72,7 +72,17 @@ impl Line {
     }
 }
 
+/// While it is held, no other commit to its table starts in this process.
+pub(super) type Turn = OwnedMutexGuard<Line>;
+
 impl Catalog {
+    /// A turn in which no commit to the table is under way either.
+    pub(super) async fn quiet_turn(&self, table: Id) -> Turn {
+        let mut line = self.commit_queues.turn(table).await;
+        line.shorten_to(0).await;
+        line
+    }
+
     /// The entry that `change` made. `None` if its parent lost to another replica, or failed: then nothing
     /// has changed.
     pub(super) async fn commit_overlapping(
@@ -80,8 +90,12 @@ impl Catalog {
         call: &Call,
         change: &Change,
         stored: Entry,
+        turn: Option<(Id, Turn)>,
     ) -> Result<Option<Entry>> {
-        let mut line = self.commit_queues.turn(stored.id).await;
+        let mut line = match turn.filter(|(table, _)| *table == stored.id) {
+            Some((_, line)) => line,
+            None => self.commit_queues.turn(stored.id).await,
+        };
         // A queue lasts only while someone holds it, and ours must outlast our turn.
         let _queue = OwnedMutexGuard::mutex(&line).clone();
         line.shorten_to(MAX_UNDER_WAY - 1).await;

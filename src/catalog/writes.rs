@@ -1,6 +1,6 @@
 //! What Sandur needs when it is itself the writer of a table, of any kind.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::TryStreamExt;
 use tokio::time::{Instant, timeout_at};
@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use super::connections::Purpose;
 use super::folders::update_claims;
 use super::namespaces::{ensure_levels, refuse_if_read_only};
+use super::overlap::Turn;
 use super::shortcuts::{Detector, ShortcutOptions};
 use super::{Catalog, Change, Edit};
 use crate::access::{Call, Level};
@@ -34,6 +35,8 @@ pub struct IcebergBase {
     pub reader: TableReader,
     /// The metadata file of a table in a folder, and its number.
     hadoop: Option<(Location, u64)>,
+    /// Goes to the first commit on this base.
+    turn: Mutex<Option<Turn>>,
 }
 
 /// A folder in which the caller may make a table that the folder itself decides the version of.
@@ -96,7 +99,11 @@ impl Catalog {
     pub async fn iceberg_base(&self, call: &Call, table: &Writable) -> Result<IcebergBase> {
         if table.entry.kind != Kind::IcebergFolder {
             let loaded = self.open(call, table.entry.clone()).await?;
-            return Ok(IcebergBase { reader: self.table_reader(&loaded).await?, hadoop: None });
+            return Ok(IcebergBase {
+                reader: self.table_reader(&loaded).await?,
+                hadoop: None,
+                turn: Mutex::default(),
+            });
         }
         // Not as it loads, since what is changed for readers must not be committed.
         let at = &table.entry.area.folder;
@@ -108,7 +115,15 @@ impl Catalog {
         }
         let paths = PathResolver::new(table.store.clone());
         let reader = TableReader::new(Arc::new(current.table), paths, ReadBudget::default());
-        Ok(IcebergBase { reader, hadoop: Some((current.file, version)) })
+        Ok(IcebergBase { reader, hadoop: Some((current.file, version)), turn: Mutex::default() })
+    }
+
+    /// As [`Self::iceberg_base`] for a managed table, whose other commits in this process wait until the base is
+    /// committed on or dropped. For a writer that is too slow to win a race.
+    pub async fn reserved_base(&self, call: &Call, table: &Writable) -> Result<IcebergBase> {
+        let turn = Mutex::new(Some(self.quiet_turn(table.entry.id).await));
+        let loaded = self.open(call, self.reread(&table.entry).await?).await?;
+        Ok(IcebergBase { reader: self.table_reader(&loaded).await?, hadoop: None, turn })
     }
 
     /// Commits the way the table's owner does; false if another writer came first. Every error but
@@ -131,13 +146,15 @@ impl Catalog {
         }
         let (catalog, warehouse, entry) = (self.clone(), table.warehouse.clone(), table.entry.clone());
         let call = Call { receipt: None, ..call.clone() };
+        let turn =
+            base.turn.lock().unwrap_or_else(PoisonError::into_inner).take().map(|turn| (entry.id, turn));
         // In a task of its own, so that a timeout doesn't cut it off halfway.
         let commit = tokio::spawn(async move {
             if entry.kind == Kind::Remote {
                 return catalog.commit_remotely(&entry, &requirements, &updates).await;
             }
             let change = Change { identifier: entry.identifier, edit: Edit::Table { requirements, updates } };
-            catalog.commit(&call, &warehouse, &[change]).await.map(drop)
+            catalog.commit_holding(&call, &warehouse, &[change], turn).await.map(drop)
         });
         match timeout_at(deadline, commit).await {
             Ok(Ok(Ok(()))) => Ok(true),

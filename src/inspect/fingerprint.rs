@@ -19,8 +19,7 @@ use crate::error::{Error, Result, ensure};
 use crate::jobs::{Progress, Work};
 use crate::names::Identifier;
 use crate::secret::sha256_hex;
-use crate::state::Id;
-use crate::state::inspections::{FileSum, Shape};
+use crate::state::{FileSum, Id, Shape};
 
 const CONCURRENT_FILES: usize = 4;
 /// How many files' sums are stored or forgotten in one transaction.

@@ -12,10 +12,7 @@ use crate::error::{Error, Result, ensure};
 use crate::secret::{Secret, SecretKey};
 
 /// In order. A released migration is never edited.
-const MIGRATIONS: &[(&str, &str)] = &[
-    ("catalog", include_str!("../../migrations/0001_catalog.sql")),
-    ("inspections", include_str!("../../migrations/0002_inspections.sql")),
-];
+const MIGRATIONS: &[(&str, &str)] = &[("catalog", include_str!("../../migrations/0001_catalog.sql"))];
 
 /// The one thing that the two dialects can't say alike. SQLite takes the name for its own `TEXT`.
 const POSTGRES_PRELUDE: &str = "DO $$ BEGIN CREATE DOMAIN sorted_text AS TEXT COLLATE \"C\"; \

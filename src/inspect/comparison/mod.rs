@@ -22,8 +22,7 @@ use crate::error::{Error, Result, ensure};
 use crate::jobs::{Jobs, Progress, Work};
 use crate::names::{Identifier, NamespaceName};
 use crate::secret::sha256_hex;
-use crate::state::inspections::StoredComparison;
-use crate::state::{Id, Kind};
+use crate::state::{Id, Kind, StoredComparison};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]

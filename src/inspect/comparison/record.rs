@@ -17,8 +17,7 @@ use crate::inspect::pin::Pin;
 use crate::inspect::selection::ColumnRange;
 use crate::inspect::table::Version;
 use crate::names::NamespaceName;
-use crate::state::Id;
-use crate::state::inspections::StoredComparison;
+use crate::state::{Id, StoredComparison};
 
 /// What a comparison fixes when it starts.
 #[derive(Serialize, Deserialize)]

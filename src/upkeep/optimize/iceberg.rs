@@ -127,7 +127,11 @@ impl IcebergVersion {
         let mut attempts = Attempts::default();
         loop {
             attempts.next().await?;
-            let (writable, base) = load(&self.target).await?;
+            let writable = self.target.writable().await?;
+            let base = match attempts.is_outrun() {
+                true => catalog.reserved_base(call, &writable).await?,
+                false => catalog.iceberg_base(call, &writable).await?,
+            };
             if definition(base.reader.metadata()) != definition(self.table()) {
                 return Ok(Outcome::Redefined);
             }

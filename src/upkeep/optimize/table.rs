@@ -143,6 +143,11 @@ pub(super) fn clustering_columns(property: Option<&str>) -> Result<Vec<String>> 
 pub(super) struct Attempts(u32);
 
 impl Attempts {
+    /// Whether two have been lost, so that other writers are probably quicker.
+    pub fn is_outrun(&self) -> bool {
+        self.0 > 2
+    }
+
     /// Waits for the next attempt's turn.
     pub async fn next(&mut self) -> Result<()> {
         if self.0 == MAX_COMMIT_ATTEMPTS {

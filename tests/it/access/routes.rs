@@ -225,6 +225,10 @@ impl<'a> Scene<'a> {
                 json!({"namespace": [ns], "every-seconds": 86400, "vacuum": {}}),
                 "id",
             ),
+            "comparison" => {
+                let table = json!({"namespace": [ns], "name": "t"});
+                (format!("{W}/comparisons?wait=true"), json!({"source": table, "target": table}), "id")
+            }
             "job" => (format!("{W}/conversions?wait=true"), json!({"namespace": [ns]}), "id"),
             _ => panic!("${variable} is not a variable"),
         };
@@ -256,12 +260,7 @@ async fn forged_tokens(server: &Server) -> [String; 2] {
     [format!("{unsigned}.{}.", ours[1]), [ours[0], ours[1], theirs[2]].join(".")]
 }
 
-const ROUTES: &str = concat!(
-    include_str!("routes.txt"),
-    include_str!("routes_optimize.txt"),
-    include_str!("routes_vacuum.txt"),
-    include_str!("routes_inspect.txt")
-);
+const ROUTES: &str = include_str!("routes.txt");
 
 #[test]
 fn every_route_has_a_row() {

@@ -1,5 +1,7 @@
 //! Optimize, on tables made of posted rows. Real readers and writers are in `tests/engines/test_optimize.py`.
 
+use std::cell::Cell;
+
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -87,6 +89,50 @@ async fn each_partition_becomes_one_file_as_the_dry_run_said_and_a_second_run_do
         let again = optimize(&server, format, json!({})).await;
         assert_eq!((&again["commits"], &again["after"]), (&json!(0), &done["after"]));
     }
+}
+
+#[tokio::test]
+async fn the_pin_moves_but_not_the_data_watermark_nor_the_fingerprint_and_the_feed_is_empty() {
+    let server = Server::with_namespace().await;
+    for format in FORMATS {
+        fill(&server, format, &format!("format={format}")).await;
+        let table = format!("{W}/namespaces/ns/tables/{format}");
+        let watermark = async || server.get(&format!("{table}/watermark")).await.ok();
+        let hash = async || {
+            server.post(&format!("{table}/fingerprint?wait=true"), json!({})).await.ok()["result"]["hash"]
+                .take()
+        };
+        let (before, hash_before) = (watermark().await, hash().await);
+
+        optimize(&server, format, json!({"cluster-by": ["id", "p"]})).await;
+        let after = watermark().await;
+        assert_ne!(after["pin"], before["pin"]);
+        assert_eq!((&after["data-version"], &after["data-time"]), (&before["pin"], &before["pin-time"]));
+        assert_eq!(hash().await.as_str().unwrap(), hash_before);
+        let changes = server.get(&format!("{table}/changes?from={}", before["pin"].as_str().unwrap())).await;
+        assert_eq!((changes.status, changes.text().as_str()), (200, ""));
+    }
+}
+
+#[tokio::test]
+async fn writers_that_never_pause_do_not_keep_it_from_committing() {
+    let server = Server::with_namespace().await;
+    fill(&server, "t", "").await;
+    let (next_id, is_done) = (Cell::new(40), Cell::new(false));
+    let write = async || {
+        while !is_done.get() {
+            let id = next_id.replace(next_id.get() + 1);
+            post_rows(&server, "t", "", id..id + 1, 1).await;
+        }
+    };
+    let compact = async {
+        let report = optimize(&server, "t", json!({})).await;
+        is_done.set(true);
+        report
+    };
+    let ((), (), (), report) = tokio::join!(write(), write(), write(), compact);
+    assert_eq!((&report["commits"], &report["complete"]), (&json!(1), &json!(true)));
+    assert_eq!(sorted_ids(&server, "t").await, Vec::from_iter(0..next_id.get()));
 }
 
 #[tokio::test]
