@@ -3,7 +3,7 @@
 use super::Catalog;
 use super::convert::ConversionLog;
 use super::folders::outermost;
-use super::shortcuts::{OnFailure, ShortcutOptions};
+use super::shortcuts::{Detector, OnFailure, ShortcutOptions};
 use crate::error::{Error, Result};
 use crate::state::{Entry, Id, Kind};
 use crate::storage::{Location, Store};
@@ -58,6 +58,9 @@ impl Catalog {
             );
             return Err(Error::refused("folder-shared", message));
         }
+        if entry.kind == Kind::Delta {
+            self.refuse_unless_delta_is_source(entry).await?;
+        }
         let mut skipped = [foreign, entry.shared_folders.clone()].concat();
         skipped.retain(|it| folders.iter().any(|folder| folder.overlaps(it)));
         folders.retain(|folder| !skipped.iter().any(|it| it.contains(folder)));
@@ -81,5 +84,23 @@ impl Catalog {
             has_mirror: self.db.mirror(entry.id).await?.is_some(),
             served_versions,
         })
+    }
+
+    /// Iceberg metadata that is no copy of the log may name files which the log takes for orphans. Only the
+    /// markers count here, since `source-format` merely says which side to read.
+    async fn refuse_unless_delta_is_source(&self, entry: &Entry) -> Result<()> {
+        let (store, folder) = (self.store_of([&entry.area]).await?, &entry.area.folder);
+        let options = ShortcutOptions::default();
+        let found = Detector { store: &store, options: &options }.table_at(folder).await;
+        match found {
+            Ok(Some(Kind::Delta) | None) => return Ok(()),
+            Err(error) if error.code() != Some("ambiguous-format") => return Err(error),
+            _ => {}
+        }
+        let message = format!(
+            "{folder}/metadata holds an Iceberg table that is not marked as a copy of the Delta table, and it may \
+             need other files. If it isn't needed, remove that folder"
+        );
+        Err(Error::refused("folder-shared", message))
     }
 }

@@ -30,7 +30,7 @@ async fn a_file_goes_when_its_removal_is_older_than_the_retention_however_the_lo
     let spared =
         ["p=a b%20c/live.parquet", "absolute.parquet", "recent.parquet", "again.parquet", "undated.parquet"];
     let hidden =
-        ["_checkpoints/f", ".hidden", "metadata/v1.metadata.json", "in/_delta_log/0.json", "in/f.parquet"];
+        ["_checkpoints/f", ".hidden", "metadata/snap-1.avro", "in/_delta_log/0.json", "in/f.parquet"];
     for path in spared.into_iter().chain(hidden).chain(["old.parquet", "_change_data/old.parquet"]) {
         plant(&folder, path, 30);
     }
@@ -147,4 +147,25 @@ async fn a_mirror_that_has_not_caught_up_keeps_its_files() {
 
     server.put(&mirror_of("twice"), json!({})).await.ok();
     assert_eq!(deleted(&vacuum(&server, "t", no_retention()).await, &folder), [name]);
+}
+
+#[tokio::test]
+async fn iceberg_metadata_in_the_folder_stops_a_vacuum_unless_it_is_marked_as_a_copy() {
+    let server = Server::with_gateway(&[]).await;
+    let folder = server.delta_in_lake("t").await;
+    let other = server.iceberg_folder_in_lake("other").await;
+    let mut metadata: Value =
+        serde_json::from_slice(&std::fs::read(other.join("metadata/v1.metadata.json")).unwrap()).unwrap();
+    let file = plant(&folder, "metadata/v1.metadata.json", 30);
+    std::fs::write(&file, metadata.to_string()).unwrap();
+    assert_stops(&server, "t", &folder, "not marked as a copy").await;
+
+    metadata["properties"]["delta-version"] = json!("0");
+    std::fs::write(&file, metadata.to_string()).unwrap();
+    assert_eq!(deleted(&vacuum(&server, "t", no_retention()).await, &folder), ["orphan.parquet"]);
+
+    configure(&folder, json!({"XTABLE_METADATA": "{}"}));
+    metadata["properties"] = json!({});
+    std::fs::write(&file, metadata.to_string()).unwrap();
+    assert_stops(&server, "t", &folder, "not marked as a copy").await;
 }
