@@ -164,6 +164,11 @@ impl Field {
             .collect()
     }
 
+    /// Whether Spark may fill this field in files that lack it. That outlasts `DROP DEFAULT`.
+    pub fn has_existence_default(&self) -> bool {
+        self.metadata.contains_key("EXISTS_DEFAULT")
+    }
+
     pub fn comment(&self) -> Option<&str> {
         self.text("comment")
     }

@@ -251,6 +251,27 @@ async fn a_delta_table_that_can_not_be_rewritten_exactly_is_refused_by_name() {
 }
 
 #[tokio::test]
+async fn a_file_that_lacks_a_column_is_refused_only_if_a_default_fills_it() {
+    let server = Server::with_namespace().await;
+    let lake = server.connect_folder("lake").await;
+    for (table, key) in [("exists", "EXISTS_DEFAULT"), ("current", "CURRENT_DEFAULT")] {
+        fill(&server, table, &format!("format=delta&location={lake}/{table}")).await;
+        let folder = server.site.path(&format!("lake/{table}"));
+        let first = std::fs::read_to_string(folder.join(format!("_delta_log/{:020}.json", 0))).unwrap();
+        let line = first.lines().find(|line| line.contains("metaData")).unwrap();
+        let mut metadata: Value = serde_json::from_str(line).unwrap();
+        let mut schema: Value =
+            serde_json::from_str(metadata["metaData"]["schemaString"].as_str().unwrap()).unwrap();
+        let column = json!({"name": "later", "type": "long", "nullable": true, "metadata": {key: "5"}});
+        schema["fields"].as_array_mut().unwrap().push(column);
+        metadata["metaData"]["schemaString"] = schema.to_string().into();
+        commit_to_delta(&folder, &[metadata]);
+    }
+    assert_refused(&server, "exists", json!({}), "lacks the column `later`").await;
+    assert_eq!(optimize(&server, "current", json!({})).await["after"]["data-files"], 1);
+}
+
+#[tokio::test]
 async fn a_damaged_file_fails_the_job_and_leaves_no_new_file() {
     let server = Server::with_namespace().await;
     fill(&server, "t", "partition-by=p").await;

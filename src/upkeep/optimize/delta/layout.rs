@@ -25,8 +25,8 @@ pub(super) struct Layout {
     /// Without the partition columns, whose values stay in the log.
     pub write: WriteOptions,
     pub mapping: ColumnMapping,
-    /// Whether a default may fill the rows of files that lack its column.
-    pub has_existence_defaults: bool,
+    /// The ids of the fields whose default may fill the rows of files that lack them.
+    pub existence_defaults: Vec<i32>,
 }
 
 impl Layout {
@@ -64,15 +64,13 @@ impl Layout {
                 ))
             })?;
         }
-        let has_existence_defaults = definition.schema_json()?.to_string().contains("\"EXISTS_DEFAULT\"");
-        Ok(Self {
-            store: store.clone(),
-            folder: folder.clone(),
-            files,
-            write,
-            mapping,
-            has_existence_defaults,
-        })
+        let mut existence_defaults = Vec::new();
+        find_existence_defaults(
+            files.fields.iter().collect(),
+            &DataType::Struct(columns),
+            &mut existence_defaults,
+        );
+        Ok(Self { store: store.clone(), folder: folder.clone(), files, write, mapping, existence_defaults })
     }
 
     /// The dotted name of the field at a path of physical names. A part that names nothing stays as it is.
@@ -84,6 +82,23 @@ impl Layout {
             fields = found.map(|field| field.field_type.children()).unwrap_or_default();
         }
         names.join(".")
+    }
+}
+
+/// `children` are the fields directly inside a value of this type.
+fn find_existence_defaults(children: Vec<&Field>, of_type: &DataType, ids: &mut Vec<i32>) {
+    let parts: Vec<&DataType> = match of_type {
+        DataType::Primitive(_) => return,
+        DataType::Struct(fields) => {
+            let with_default = children.iter().zip(fields).filter(|(_, field)| field.has_existence_default());
+            ids.extend(with_default.map(|(child, _)| child.id));
+            fields.iter().map(|field| &field.data_type).collect()
+        }
+        DataType::Array(element) => vec![element],
+        DataType::Map(key, value) => vec![key, value],
+    };
+    for (child, of_type) in children.into_iter().zip(parts) {
+        find_existence_defaults(child.field_type.children(), of_type, ids);
     }
 }
 

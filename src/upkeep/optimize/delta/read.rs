@@ -106,10 +106,7 @@ impl Matcher<'_> {
         });
         match (found.next(), found.next()) {
             (_, Some(_)) => Err(self.ambiguous(field)),
-            (None, _)
-                if self.layout.has_existence_defaults
-                    && self.layout.files.with_defaults.contains(&field.id) =>
-            {
+            (None, _) if self.layout.existence_defaults.contains(&field.id) => {
                 let message = format!(
                     "{} lacks the column `{}`, whose default is SQL that Sandur can't evaluate. Run OPTIMIZE in Spark",
                     self.location, field.name
