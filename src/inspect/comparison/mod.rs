@@ -124,8 +124,10 @@ impl Inspector {
             [terms.select(&terms.source, &source.pinned)?, terms.select(&terms.target, &target.pinned)?];
         let sides = [&terms.source, &terms.target].map(|side| (side.pin.entry, &side.pin.table_id));
         let fields = selections.each_ref().map(|selection| &selection.fields);
+        // A commit without data can change these, and with them the values, as when a column is replaced.
+        let rules = [&source.pinned.reading_rules, &target.pinned.reading_rules];
         let subject =
-            serde_json::to_vec(&(sides, fields, &terms.unmatched_columns, &terms.key, &terms.range));
+            serde_json::to_vec(&(sides, fields, rules, &terms.unmatched_columns, &terms.key, &terms.range));
         let subject = sha256_hex(&subject.map_err(Error::internal)?);
 
         let warehouse = self.catalog.warehouse(call, warehouse).await?.id;

@@ -119,6 +119,26 @@ async fn a_comparison_can_wait_for_new_data_and_for_a_mirror() {
 }
 
 #[tokio::test]
+async fn a_column_that_was_dropped_and_added_again_is_compared_afresh() {
+    let server = Server::with_namespace().await;
+    equal_tables(&server).await;
+    let folder = folder_of(&server, "delta").await;
+    for (id, physical, verdict) in [(2, "name", "pass"), (3, "another", "fail-field")] {
+        let field = |name: &str, of_type: &str, id: i32, physical: &str| {
+            let mapping = json!({"delta.columnMapping.id": id, "delta.columnMapping.physicalName": physical});
+            json!({"name": name, "type": of_type, "nullable": true, "metadata": mapping})
+        };
+        let fields = [field("id", "long", 1, "id"), field("name", "string", id, physical)];
+        let mut metadata = action_in(&folder, 0, "metaData");
+        metadata["metaData"]["schemaString"] = json!({"type": "struct", "fields": fields}).to_string().into();
+        metadata["metaData"]["configuration"] = json!({"delta.columnMapping.mode": "name"});
+        let protocol = json!({"protocol": {"minReaderVersion": 2, "minWriterVersion": 5}});
+        commit_to_delta(&folder, &[protocol, metadata]);
+        assert_eq!(compare(&server, json!({"only-if-changed": true})).await["verdict"], verdict);
+    }
+}
+
+#[tokio::test]
 async fn a_pin_whose_files_are_gone_fails_the_job_and_is_recorded() {
     let server = Server::with_namespace().await;
     equal_tables(&server).await;
