@@ -32,7 +32,7 @@ pub struct ScheduleSpec {
     every_seconds: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     optimize: Option<OptimizeOptions>,
-    /// Runs after `optimize`.
+    /// Runs before `optimize`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     vacuum: Option<VacuumOptions>,
     /// Whether a namespace or warehouse includes its linked Delta tables, whose folders are not ours.

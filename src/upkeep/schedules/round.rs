@@ -173,19 +173,18 @@ impl Visitor<'_> {
             .is_err_and(|error| error.code() == Some("read-only") || error.kind() == ErrorKind::NoSuchTable))
     }
 
-    /// A table that can't be optimized is vacuumed all the same.
+    /// Vacuum comes first, so that running queries keep the files that optimize replaces until the next round.
     async fn tidy(&self, table: &Identifier, spec: &ScheduleSpec) -> Result<()> {
         let Schedules { optimizer, cleaner, .. } = self.schedules;
         let (call, warehouse) = (self.call().await?, &self.round.warehouse);
-        let mut optimized = Ok(());
-        if let Some(options) = &spec.optimize {
+        let (mut vacuumed, mut optimized) = (Ok(()), Ok(()));
+        if let Some(options) = &spec.vacuum {
+            vacuumed = self.finish(cleaner.submit(&call, warehouse, table, options.clone()).await).await;
+        }
+        if let Some(options) = spec.optimize.as_ref().filter(|_| !self.progress.is_cancelled()) {
             optimized = self.finish(optimizer.submit(&call, warehouse, table, options.clone()).await).await;
         }
-        if let Some(options) = spec.vacuum.as_ref().filter(|_| !self.progress.is_cancelled()) {
-            return optimized
-                .and(self.finish(cleaner.submit(&call, warehouse, table, options.clone()).await).await);
-        }
-        optimized
+        vacuumed.and(optimized)
     }
 
     async fn finish(&self, submitted: Result<Id>) -> Result<()> {
