@@ -131,7 +131,7 @@ async fn writers_that_never_pause_do_not_keep_it_from_committing() {
         report
     };
     let ((), (), (), report) = tokio::join!(write(), write(), write(), compact);
-    assert_eq!((&report["commits"], &report["complete"]), (&json!(1), &json!(true)));
+    assert!(report["complete"] == true && report["removed"]["files"].as_u64() >= Some(4), "{report}");
     assert_eq!(sorted_ids(&server, "t").await, Vec::from_iter(0..next_id.get()));
 }
 
