@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 from deltalake import DeltaTable, write_deltalake
 
-from benches.figures import Figure, check
+from benches.figures import Figure, Target, check
 from benches.lab import Lab, timed
 from harness.clients import query_delta
 from harness.sandur import WAREHOUSE
@@ -68,4 +68,6 @@ def appends(lab: Lab) -> Iterator[Figure]:
             ("an open table", DeltaTable(folder / f"kept-{start}")),
         ):
             theirs = _with_deltalake(lab, target, window)
-            yield Figure(work, median(ours), "ms", f"write_deltalake to {way}", theirs, remark=remark)
+            yield Figure(work, median(ours), "ms", f"write_deltalake to {way}", theirs, Target(1), remark)
+    first, final = (median(times[start + step] for step in range(window)) for start in (starts[0], starts[-1]))
+    yield Figure(work, final, "ms", f"to version {starts[0] - 1:,}", first, Target(2))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.catalog.sql import SqlCatalog
 
-from benches.figures import Figure, check
+from benches.figures import Figure, Target, check
 from benches.lab import Lab, megabytes, run_job, timed
 from harness.imports import Import
 
@@ -54,10 +54,10 @@ def _refuse_bomb(lab: Lab) -> Figure:
     bomb.write_bytes(gzip.compress(b" " * 10**6) * lab.size.bomb_megabytes)
     source = Import(server, server.connect(folder))
     idle = megabytes(server.process.pid, peak=True)
-    review = source.review({"folder": "bomb"})
+    milliseconds, review = timed(lambda: source.review({"folder": "bomb"}))
     check(review["tables"][0]["refusal"]["code"] == "metadata-too-large", f"The bomb wasn't refused: {review}")
     work = f"Peak memory refusing metadata that inflates to {lab.size.bomb_megabytes:,} MB"
-    return Figure(work, megabytes(server.process.pid, peak=True), "MB", "idle", idle)
+    return Figure(work, megabytes(server.process.pid, peak=True), "MB", "idle", idle, remark=f"in {milliseconds:,.0f} ms")
 
 
 def peaks(lab: Lab) -> Iterator[Figure]:
@@ -74,5 +74,5 @@ def peaks(lab: Lab) -> Iterator[Figure]:
         theirs, their_peak, their_rows = pool.submit(copy_with_pyiceberg, folder).result()
     check(their_rows == rows, f"PyIceberg copied {their_rows} rows of {rows}")
     peak, baseline = megabytes(server.process.pid, peak=True), "PyIceberg's scan and append"
-    yield Figure(f"Peak memory importing {size:,} MB", peak, "MB", baseline, their_peak)
+    yield Figure(f"Peak memory importing {size:,} MB", peak, "MB", baseline, their_peak, Target(500, is_absolute=True))
     yield Figure(f"Importing {size:,} MB", ours, "ms", baseline, theirs)
