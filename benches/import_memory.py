@@ -57,7 +57,9 @@ def _refuse_bomb(lab: Lab) -> Figure:
     milliseconds, review = timed(lambda: source.review({"folder": "bomb"}))
     check(review["tables"][0]["refusal"]["code"] == "metadata-too-large", f"The bomb wasn't refused: {review}")
     work = f"Peak memory refusing metadata that inflates to {lab.size.bomb_megabytes:,} MB"
-    return Figure(work, megabytes(server.process.pid, peak=True), "MB", "idle", idle, remark=f"in {milliseconds:,.0f} ms")
+    return Figure(
+        work, megabytes(server.process.pid, peak=True), "MB", "idle", idle, remark=f"in {milliseconds:,.0f} ms"
+    )
 
 
 def peaks(lab: Lab) -> Iterator[Figure]:
