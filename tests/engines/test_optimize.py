@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 import struct
+import threading
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -154,7 +155,7 @@ def test_clustering_cuts_the_files_planned_for_either_column(start_sandur, tmp_p
 
 def race(sandur, name, append, delete, conflicts):
     """Appends and deletes until optimize has committed several times in between. Returns the rows that must be left."""
-    commits = 0
+    commits, job_ended = 0, threading.Event()
 
     def retry(change, argument):
         for _ in range(99):
@@ -164,8 +165,12 @@ def race(sandur, name, append, delete, conflicts):
 
     def write():
         for step in range(300):
-            if step >= 8 and commits >= 3:
-                return step
+            if step >= 8:
+                # Deletes that never pause can spoil every group.
+                job_ended.clear()
+                assert job_ended.wait(120)
+                if commits >= 3:
+                    return step
             retry(append, numbered(range(step * 10, step * 10 + 10)))
             retry(delete, step * 7)
         raise AssertionError(f"Optimize got only {commits} commits in")
@@ -174,6 +179,7 @@ def race(sandur, name, append, delete, conflicts):
         writing = pool.submit(write)
         while not writing.done():
             commits += optimize(sandur, name)["commits"]
+            job_ended.set()
     steps = writing.result()
     return numbered(sorted(set(range(steps * 10)) - set(range(0, steps * 7, 7))))
 
