@@ -1,0 +1,135 @@
+"""The manual is true: its commands run, its links lead somewhere, and it leaves out no page, flag or metric."""
+
+import re
+import subprocess
+
+import pytest
+import requests
+import yaml
+
+from harness import manual, paths
+from harness.manual import PAGES, Block
+from harness.process import free_port, wait_until
+from harness.terminal import FIRST_TABLES, SIGN_IN, START, Terminal
+
+# Every other block is run here, so a new one must work or be listed. A page's name stands for all of its blocks.
+RUN_BY = {
+    "docs/api.md#metrics 2": "test_manual.py",
+    "docs/comparisons.md#canonical-form": "test_inspect.py",
+    "docs/delta-readers.md#deltalake-and-polars": "test_gateway.py",
+    "docs/delta-readers.md#duckdb": "test_gateway.py",
+    "docs/delta-readers.md#trino": "test_iceberg_as_delta.py",
+    "docs/docker.md#with-postgres-and-minio": "test_docker.py",
+    "docs/engines.md#duckdb": "test_documented_clients.py",
+    "docs/engines.md#pyiceberg": "test_documented_clients.py",
+    "docs/engines.md#spark": "test_spark.py",
+    "docs/engines.md#trino": "test_trino.py",
+    "docs/imports.md#walk-through": "test_imports.py",
+    "docs/imports.md#walk-through 2": "test_imports.py",
+    "docs/imports.md#walk-through 3": "test_imports.py",
+    "docs/optimize.md#when-to-use-spark": "test_optimize.py",
+}
+NOT_RUN = {
+    "docs/api.md#jobs": "is the outline of an answer",
+    "docs/docker.md#the-image": "needs a Docker engine",
+    "docs/docker.md#with-postgres-and-minio 2": "needs a Docker engine",
+    "docs/engines.md#snowflake-untested": "needs a real cloud",
+    "docs/engines.md#trino-on-azure-untested": "needs a real cloud",
+    "docs/performance.md#running-the-benchmarks": "needs a release build; test_benchmarks.py runs the smallest size",
+    "docs/storage.md#onelake": "needs a real cloud",
+    "docs/testing.md#engine-suites": "is this suite",
+    "docs/testing.md#writing-an-engine-test": "is a pattern for this suite",
+}
+
+
+def commands(page):
+    others = {START, FIRST_TABLES, SIGN_IN, *RUN_BY, *NOT_RUN}
+    return [block for block in manual.blocks(page) if not {block.name, page} & others]
+
+
+@pytest.fixture
+def terminal(tmp_path, start_sandur, minio, oidc):
+    stand_ins = {
+        "127.0.0.1:8182": f"127.0.0.1:{free_port()}",
+        "http://127.0.0.1:9000": minio.endpoint,
+        "S3_ACCESS_KEY": minio.access_key,
+        "S3_SECRET_KEY": minio.secret_key,
+        "s3://lake": minio.new_bucket(),
+        "https://id.example.com/realms/data": oidc.issuer,
+    }
+    return Terminal(tmp_path, start_sandur, stand_ins, minio.environment)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_a_pages_commands_work_in_order_after_the_readmes(terminal, page):
+    for block in commands(page):
+        terminal.run(block)
+
+
+def test_each_exception_is_for_a_block_that_exists():
+    names = {*PAGES, *(block.name for page in PAGES for block in manual.blocks(page))}
+    assert {*RUN_BY, *NOT_RUN} - names == set()
+    assert [test for test in RUN_BY.values() if not (paths.CHECKOUT / "tests/engines" / test).exists()] == []
+
+
+def test_a_block_that_is_wrong_fails(terminal):
+    curl = 'curl -H "Authorization: Bearer $TOKEN" http://127.0.0.1:8181/admin/v1/warehouses/default'
+    vacuum = f"{curl}/namespaces/mine/tables/orders/vacuum?wait=true -X POST"
+    change = {"requirements": [], "updates": [{"action": "set-properties", "updates": {"gc.enabled": "false"}}]}
+    terminal.server.call("POST", "/v1/default/namespaces/mine/tables/orders", change)
+    for language, text, cause in [
+        ("sh", vacuum, "gc-disabled"),
+        ("sh", "false\ntrue", "failed"),
+        ("sh", "echo https://example.com", "needs a stand-in"),
+        ("console", "$ echo one\ntwo", "gave"),
+        ("sql", "SELECT 1", "No test runs"),
+        ("sh", f'echo "$({curl}/absent)"', "No such route"),
+    ]:
+        with pytest.raises(AssertionError, match=cause):
+            terminal.run(Block("wrong", language, text))
+
+
+def test_the_settings_for_prometheus_scrape_the_documented_metrics(terminal):
+    for name in ("docs/vacuum.md#vacuum", "docs/api.md#metrics"):
+        terminal.run(manual.block(name))
+    [job] = yaml.safe_load(terminal.filled(manual.block("docs/api.md#metrics 2").text))["scrape_configs"]
+    token = (terminal.folder / job["authorization"]["credentials_file"]).read_text().strip()
+    url = f"http://{job['static_configs'][0]['targets'][0]}/metrics"
+    documented = set(re.findall(r"`(sandur_\w+?)(?:_total)?`", manual.read("docs/api.md")))
+    # Only Iceberg Java sends reports, which test_metrics.py covers.
+    expected = {name for name in documented if not name.startswith("sandur_engine_")}
+
+    def served():
+        answer = requests.get(url, headers={"Authorization": f"Bearer {token}"}, timeout=60)
+        answer.raise_for_status()
+        return set(re.findall(r"^# TYPE (\w+)", answer.text, re.MULTILINE))
+
+    wait_until(lambda: "sandur_job_duration_seconds" in served(), "the vacuum to be counted")
+    assert expected <= served() <= documented
+
+
+def test_every_relative_link_and_anchor_resolves():
+    broken = []
+    for page in PAGES:
+        for link in (link for link in manual.links(page) if "://" not in link):
+            path, _, anchor = link.partition("#")
+            target = (paths.CHECKOUT / page).parent / path if path else paths.CHECKOUT / page
+            if not target.exists() or (anchor and anchor not in manual.anchors(str(target))):
+                broken.append(f"{page}: {link}")
+    assert broken == []
+
+
+def test_the_readmes_table_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\) \|", manual.read("README.md"), re.MULTILINE)
+    assert ["README.md", *sorted(listed)] == PAGES
+
+
+def test_every_flag_of_every_command_is_documented():
+    def help_of(*command):
+        return subprocess.check_output([paths.binary(), *command, "--help"], text=True)
+
+    subcommands = set(re.findall(r"^  ([a-z][a-z-]*)  ", help_of(), re.MULTILINE)) - {"help"}
+    assert {"serve", "check"} <= subcommands
+    flags = {flag for name in subcommands for flag in re.findall(r"--[a-z-]+", help_of(name))}
+    documented = {flag for page in PAGES for flag in re.findall(r"--[a-z-]+", manual.read(page))}
+    assert flags - documented == set()
