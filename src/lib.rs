@@ -15,6 +15,7 @@ mod import;
 mod ingest;
 mod inspect;
 mod jobs;
+mod memory;
 mod metrics;
 mod names;
 mod remote;

@@ -126,12 +126,10 @@ impl Catalog {
         changes: &[Change],
         mut parents: Vec<Option<Entry>>,
     ) -> Result<Vec<Entry>> {
-        let mut ids: Vec<_> = parents.iter().flatten().map(|parent| parent.id).collect();
-        ids.sort();
-        ids.dedup();
+        let by_id: BTreeMap<_, _> = parents.iter().flatten().map(|parent| (parent.id, parent)).collect();
         let mut turns = BTreeMap::new();
-        for id in ids {
-            turns.insert(id, self.commit_queues.turn(id).await);
+        for (id, parent) in by_id {
+            turns.insert(id, self.commit_turn(parent).await?);
         }
         for parent in parents.iter_mut().flatten() {
             if let Some(line) = turns.get_mut(&parent.id) {
@@ -203,7 +201,7 @@ impl Catalog {
         self.adopt(call, &mut after, Some(current), &metadata).await?;
         check_new_snapshots(&after, Some(current), &metadata)?;
         let expired_files = expired_metadata_files(current, &metadata);
-        let mut swap = Swap::to_new_file(Some(before), after, metadata, document.json.len()).await?;
+        let mut swap = Swap::to_new_file(Some(before), after, metadata, Some(document.json.len())).await?;
         if let Some(version) = &mut swap.version {
             version.expired_files = expired_files;
         }

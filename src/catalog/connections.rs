@@ -58,6 +58,7 @@ impl Registry {
     }
 
     pub async fn get(&self, id: Id) -> Result<Arc<Connection>> {
+        super::capacity::count_against(id)?;
         let recent = self.cached().filter(|(read_at, _)| read_at.elapsed() < MAX_AGE);
         if let Some(connection) = recent.and_then(|(_, opened)| opened.get(&id).cloned()) {
             return Ok(connection);

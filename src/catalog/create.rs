@@ -59,7 +59,7 @@ impl Catalog {
         let warehouse = self.warehouse(call, warehouse).await?;
         let (entry, metadata) = self.draft_entry(call, &warehouse, identifier, draft).await?;
         let sort = metadata.sort();
-        let swap = [Swap::to_new_file(None, entry, metadata, 0).await?];
+        let swap = [Swap::to_new_file(None, entry, metadata, Some(0)).await?];
         if self.swap(call, &swap, &swap[0].after).await? {
             let [swap] = swap;
             self.make_data_folder(&swap.after).await;
@@ -193,7 +193,7 @@ impl Catalog {
             None => self.new_entry(call, Id::generate(), &namespace, identifier, &metadata, None).await?,
         };
         check_new_snapshots(&after, None, &metadata)?;
-        Swap::to_new_file(before, after, metadata, 0).await
+        Swap::to_new_file(before, after, metadata, Some(0)).await
     }
 
     /// Takes over a table or view from its metadata file, and owns its folder from then on.
@@ -234,7 +234,7 @@ impl Catalog {
             let swap = [if after.areas().any(|area| area.folder.contains(&location)) {
                 Swap::to(before, after, pointer, Version { document, file: None, expired_files: Vec::new() })
             } else {
-                Swap::to_new_file(before, after, metadata, document.json.len()).await?
+                Swap::to_new_file(before, after, metadata, Some(document.json.len())).await?
             }];
             if self.swap(call, &swap, &swap[0].after).await? {
                 let [swap] = swap;

@@ -81,6 +81,7 @@ impl Catalog {
         let found = found.filter(|entry| Sort::of(entry.kind) == sort);
         let entry = call.caller.reveal(found, |entry| &entry.lineage, || sort.absent(identifier))?;
         call.caller.require(level, &entry.lineage, identifier)?;
+        super::capacity::count_against(entry.area.connection)?;
         Ok(entry)
     }
 

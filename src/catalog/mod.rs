@@ -2,6 +2,7 @@
 //!
 //! Every operation takes the [`Call`](crate::access::Call) that asks for it, and checks its grants.
 
+mod capacity;
 mod commit;
 mod connections;
 pub mod convert;
@@ -40,8 +41,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::Semaphore;
-
+pub use capacity::{Capacity, Slots};
 pub use commit::{Change, Edit};
 pub use create::Draft;
 pub use documents::Document;
@@ -62,8 +62,12 @@ use crate::remote::Outbound;
 use crate::state::{Db, Entry};
 use crate::storage::Location;
 
-/// Translations that run at once; each holds a table's file list in memory.
+/// Translations of one connection's tables that run at once; each holds a table's file list in memory.
 const CONCURRENT_CONVERSIONS: usize = 4;
+/// The same for pages of scan plans, which hold manifests and delete entries.
+const CONCURRENT_PAGES: usize = 8;
+/// All connections together get this many times as much, so two that hang leave a third its share.
+const BUSY_CONNECTIONS: usize = 3;
 
 pub struct Settings {
     /// The database file and the secret key, which no connection may reach.
@@ -99,7 +103,8 @@ pub struct Shared {
     lookups: locks::SharedReads<Result<Option<Entry>>, (String, Identifier)>,
     /// Conversions of one table queue here, and each leaves the time at which it looked at the source.
     conversion_queues: locks::Queues<Option<Instant>>,
-    conversion_slots: Semaphore,
+    conversion_slots: Slots,
+    page_slots: Slots,
     named_files: gateway::NamedFilesCache,
     followers: mirror::Followers,
 }
@@ -114,7 +119,8 @@ impl Catalog {
             commit_queues: locks::Queues::default(),
             lookups: locks::Queues::default(),
             conversion_queues: locks::Queues::default(),
-            conversion_slots: Semaphore::new(CONCURRENT_CONVERSIONS),
+            conversion_slots: Slots::new(CONCURRENT_CONVERSIONS, CONCURRENT_CONVERSIONS * BUSY_CONNECTIONS),
+            page_slots: Slots::new(CONCURRENT_PAGES, CONCURRENT_PAGES * BUSY_CONNECTIONS),
             named_files: gateway::NamedFilesCache::new(),
             followers: mirror::Followers::default(),
             db,

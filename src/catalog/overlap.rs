@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -14,7 +15,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::swap::Swap;
 use super::{Catalog, Change, Document, Loaded};
 use crate::access::Call;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::state::{Entry, Id};
 
 /// Each holds a version of the table's metadata in memory.
@@ -76,6 +77,24 @@ impl Line {
 pub(super) type Turn = OwnedMutexGuard<Line>;
 
 impl Catalog {
+    /// Gives up once the commits ahead have had twice their store's timeout. Behind a store that hangs, the
+    /// last in a long queue would otherwise wait out the timeout of each.
+    pub(super) async fn commit_turn(&self, table: &Entry) -> Result<Turn> {
+        let give_up = async {
+            let patience = 2 * self.connections.get(table.area.connection).await?.settings.timeout_seconds;
+            tokio::time::sleep(Duration::from_secs(patience)).await;
+            Err(Error::unavailable(format!(
+                "Other commits to {} kept this one waiting for {patience} s; nothing was changed. Try again",
+                table.identifier
+            )))
+        };
+        tokio::select! {
+            biased;
+            turn = self.commit_queues.turn(table.id) => Ok(turn),
+            late = give_up => late,
+        }
+    }
+
     /// A turn in which no commit to the table is under way either.
     pub(super) async fn quiet_turn(&self, table: Id) -> Turn {
         let mut line = self.commit_queues.turn(table).await;
@@ -94,7 +113,7 @@ impl Catalog {
     ) -> Result<Option<Entry>> {
         let mut line = match turn.filter(|(table, _)| *table == stored.id) {
             Some((_, line)) => line,
-            None => self.commit_queues.turn(stored.id).await,
+            None => self.commit_turn(&stored).await?,
         };
         // A queue lasts only while someone holds it, and ours must outlast our turn.
         let _queue = OwnedMutexGuard::mutex(&line).clone();

@@ -33,17 +33,16 @@ pub(super) struct Version {
 }
 
 impl Swap {
-    /// Points `after` at a new file that holds `metadata`. `size_hint` is about how large that is, or
-    /// `usize::MAX` if that isn't known.
+    /// Points `after` at a new file that holds `metadata`. `size_hint` is about how large that is.
     pub async fn to_new_file(
         before: Option<Entry>,
         after: Entry,
         metadata: Metadata,
-        size_hint: usize,
+        size_hint: Option<usize>,
     ) -> Result<Self> {
         let previous = after.pointer.clone();
-        let (pointer, version) = compute(size_hint, move || {
-            let json = metadata.to_json_of_about(if size_hint == usize::MAX { 0 } else { size_hint })?;
+        let (pointer, version) = compute(size_hint.unwrap_or(usize::MAX), move || {
+            let json = metadata.to_json_of_about(size_hint.unwrap_or(0))?;
             let (location, stored) =
                 metadata.next_file(previous.as_ref().map(|it| it.location.as_str()), &json)?;
             let pointer = Pointer { hash: sha256_hex(&stored), location };

@@ -1,7 +1,5 @@
 //! What the server prints when it is ready.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
 use crate::secret::Secret;
 
 /// How the printed snippet signs in.
@@ -13,16 +11,8 @@ pub(super) enum SignIn {
     Known,
 }
 
-fn url_of(mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    format!("http://{address}")
-}
-
-pub(super) fn greeting(address: SocketAddr, gateway: Option<SocketAddr>, sign_in: &SignIn) -> String {
-    let url = url_of(address);
-    let gateway = gateway.map(|at| format!("The gateway for Delta readers is on {}\n", url_of(at)));
+pub(super) fn greeting(url: &str, gateway: Option<String>, sign_in: &SignIn) -> String {
+    let gateway = gateway.map(|at| format!("The gateway for Delta readers is on {at}\n"));
     let gateway = gateway.unwrap_or_default();
     let oauth = |credential: String| {
         format!(", credential={credential}, **{{\"oauth2-server-uri\": \"{url}/v1/oauth/tokens\"}}")

@@ -16,7 +16,7 @@ use crate::storage::{FileInfo, Location, Store};
 
 /// Commits that were fetched to find the metadata are kept for their files, up to this size.
 const MAX_KEPT_BYTES: u64 = 128 << 20;
-const FILES_AHEAD: usize = 32;
+const FILES_AHEAD: usize = 64;
 const PIECES_PARSED_AHEAD: usize = 4;
 /// On the low side, so that an estimate of the number of files is on the high side.
 const BYTES_PER_ADD: u64 = 500;

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::gate::discard_body;
+use super::body::discard;
 use crate::error::{Error, ErrorKind};
 use crate::iceberg::view::REPEATED_DIALECT;
 
@@ -85,12 +85,12 @@ impl IntoResponse for Error {
 }
 
 pub(super) async fn no_such_route(method: Method, uri: Uri, headers: HeaderMap, body: Body) -> Error {
-    discard_body(&headers, body).await;
+    discard(&headers, body).await;
     Error::new(ErrorKind::NotFound, format!("No such route: {method} {}", uri.path()))
 }
 
 pub(super) async fn no_such_method(method: Method, uri: Uri, headers: HeaderMap, body: Body) -> Response {
-    discard_body(&headers, body).await;
+    discard(&headers, body).await;
     let status = StatusCode::METHOD_NOT_ALLOWED;
     let message = format!("{} doesn't take {method}", uri.path());
     let error = ErrorBody { message, r#type: "MethodNotAllowedException", code: status.as_u16() };

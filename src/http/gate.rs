@@ -1,4 +1,5 @@
-//! What every request passes before its handler: who is calling, the body's limit, the idempotency key.
+//! What every request passes before its handler: who is calling, the body's limit, the idempotency key,
+//! and whether there is room for it.
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,7 +9,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::request::Parts;
 use http::{HeaderMap, header};
@@ -16,6 +17,7 @@ use tracing::Instrument;
 
 use super::Services;
 use super::audit::Audit;
+use super::body::discard;
 use super::observe::RequestId;
 use crate::access::{Call, Caller};
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -25,14 +27,14 @@ use crate::state::Receipt;
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 200;
 /// Before a caller is known, only a sign-in form is worth reading.
 const MAX_PUBLIC_BODY_BYTES: usize = 64 << 10;
-/// How much of a refused body is read and dropped, so that a client still sending it gets our answer.
-const MAX_DRAINED_BYTES: usize = 256 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
     /// Needs no token.
     Public,
+    /// Needs a token, but is answered however busy the server is.
+    Urgent,
     /// The gate reads the body, and makes a receipt if there is an `Idempotency-Key`.
     Buffered,
     /// The handler reads the body, under a limit of its own.
@@ -61,7 +63,7 @@ pub(super) async fn admit(
         }))
     };
     let mut response = pass(&services, admission, Request::from_parts(parts, borrow()), next).await;
-    if tokio::time::timeout(DISCARD_TIMEOUT, discard_body(&headers, borrow())).await.is_err() {
+    if tokio::time::timeout(DISCARD_TIMEOUT, discard(&headers, borrow())).await.is_err() {
         response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
     }
     response
@@ -76,12 +78,16 @@ async fn pass(services: &Services, admission: Admission, request: Request, next:
             prepare(services, admission, caller, parts, body).await
         }
         Err(error) => {
-            discard_body(&parts.headers, body).await;
+            discard(&parts.headers, body).await;
             Err(error)
         }
     };
-    let request = match admitted {
-        Ok(request) => request,
+    // Last, so that neither a stranger nor a slow sender holds a place.
+    let needs_place = matches!(admission, Admission::Buffered | Admission::Streaming);
+    let admitted = admitted
+        .and_then(|request| Ok((request, needs_place.then(|| services.capacity.admit()).transpose()?)));
+    let (request, place) = match admitted {
+        Ok(admitted) => admitted,
         Err(error) => {
             let response = error.into_response();
             audit.record(&response);
@@ -91,7 +97,10 @@ async fn pass(services: &Services, admission: Admission, request: Request, next:
     audit.body = request.extensions().get::<Content>().map(|content| content.0.clone()).unwrap_or_default();
     let changes = !request.method().is_safe();
     let handle = async move {
-        let response = next.run(request).await;
+        let response = match place {
+            Some(place) => place.hold_during(next.run(request)).await,
+            None => next.run(request).await,
+        };
         audit.record(&response);
         response
     };
@@ -139,7 +148,10 @@ pub(super) fn refuse_foreign(headers: &HeaderMap) -> Result<()> {
         name.eq_ignore_ascii_case("localhost")
             || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     });
-    if is_local && text(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host)) {
+    if is_local
+        && text(header::ORIGIN)
+            .is_none_or(|origin| origin.split_once("://").is_some_and(|(_, from)| from == host))
+    {
         return Ok(());
     }
     Err(Error::new(
@@ -156,10 +168,12 @@ async fn prepare(
     body: Body,
 ) -> Result<Request> {
     let (content, body) = match admission {
-        Admission::Public => (Some(read_body(body, MAX_PUBLIC_BODY_BYTES).await?), Body::empty()),
+        Admission::Public | Admission::Urgent => {
+            (Some(services.bodies.read(body, MAX_PUBLIC_BODY_BYTES, None).await?), Body::empty())
+        }
         Admission::Buffered => {
-            let content = read_body(body, services.max_body_bytes).await;
-            (Some(content.map_err(|error| error.context("--max-body-bytes"))?), Body::empty())
+            let content = services.bodies.read(body, services.max_body_bytes, Some("--max-body-bytes"));
+            (Some(content.await?), Body::empty())
         }
         Admission::Streaming => (None, body),
     };
@@ -171,33 +185,6 @@ async fn prepare(
     }
     parts.extensions.insert(Content(content.unwrap_or_default()));
     Ok(Request::from_parts(parts, body))
-}
-
-pub(super) async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
-    let (mut chunks, mut content, mut seen) = (body.into_data_stream(), BytesMut::new(), 0usize);
-    while let Some(chunk) = chunks.next().await {
-        let chunk =
-            chunk.map_err(|error| Error::invalid(format!("Cannot read the request's body: {error}")))?;
-        seen = seen.saturating_add(chunk.len());
-        if seen <= limit {
-            content.extend_from_slice(&chunk);
-        } else if seen - limit > MAX_DRAINED_BYTES {
-            break;
-        }
-    }
-    if seen > limit {
-        let message = format!("The request's body is over the limit of {limit} bytes");
-        return Err(Error::new(ErrorKind::TooLarge, message));
-    }
-    Ok(content.freeze())
-}
-
-/// An unread body closes the connection unannounced, and the client's next request on it is lost: after a
-/// 401, that is the one for a new token. A client that waits for `100 Continue` has sent no body.
-pub(super) async fn discard_body(headers: &HeaderMap, body: Body) {
-    if !headers.contains_key(header::EXPECT) {
-        read_body(body, 0).await.ok();
-    }
 }
 
 fn receipt(services: &Services, caller: &Caller, parts: &Parts, content: &[u8]) -> Result<Option<Receipt>> {

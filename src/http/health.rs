@@ -22,7 +22,10 @@ pub(super) fn routes() -> Vec<Route> {
     vec![
         get("/health", health).public().about("Whether the process answers").gives::<Health>(),
         get("/ready", ready).public().about("Whether the database answers too").gives::<Health>(),
-        get("/metrics", metrics).about("This replica's metrics, for Prometheus").gives_text(OPEN_METRICS),
+        get("/metrics", metrics)
+            .urgent()
+            .about("This replica's metrics, for Prometheus")
+            .gives_text(OPEN_METRICS),
     ]
 }
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod audit;
+mod body;
 mod error;
 mod extract;
 mod gate;
@@ -11,6 +12,7 @@ mod observe;
 mod openapi;
 mod rest;
 mod routes;
+pub mod server;
 
 use std::sync::Arc;
 
@@ -23,8 +25,9 @@ use tower_http::compression::predicate::{DefaultPredicate, Predicate, SizeAbove}
 
 pub use routes::route_names;
 
+pub use self::body::BodyMemory;
 use crate::access::{Access, Call};
-use crate::catalog::Catalog;
+use crate::catalog::{Capacity, Catalog};
 use crate::error::Result;
 use crate::import::Imports;
 use crate::ingest::rows::RowService;
@@ -50,6 +53,8 @@ pub struct Services {
     pub schedules: Schedules,
     pub inspector: Inspector,
     pub db: Db,
+    pub capacity: Arc<Capacity>,
+    pub bodies: BodyMemory,
     pub max_body_bytes: usize,
     /// Everyone is an administrator, and only requests meant for this machine are served.
     pub no_auth: bool,
@@ -67,7 +72,6 @@ impl Services {
     }
 }
 
-/// Serve it with `ConnectInfo<SocketAddr>`.
 pub fn router(services: Arc<Services>) -> Router {
     let mut router = Router::new();
     for route in routes::all() {

@@ -33,6 +33,10 @@ impl Route {
         Self { admission: Admission::Public, ..self }
     }
 
+    pub fn urgent(self) -> Self {
+        Self { admission: Admission::Urgent, ..self }
+    }
+
     pub fn streaming(self) -> Self {
         Self { admission: Admission::Streaming, ..self }
     }

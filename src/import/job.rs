@@ -165,7 +165,7 @@ pub(super) async fn run(imports: Imports, task: Task, progress: Progress) -> Res
     {
         return Ok(outcome);
     }
-    let mut scratch = Vec::new();
+    let (_frugal, mut scratch) = (crate::memory::Frugal::begin(), Vec::new());
     let error = match imports.attempt(&task, taken.clone(), &progress, &mut scratch).await {
         Err(error) if error.kind() != ErrorKind::CommitStateUnknown => error,
         settled => return settled,

@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["iceberg", "delta"],
     &["state"],
     &["storage"],
-    &["clock", "cpu", "metrics", "names", "secret"],
+    &["clock", "cpu", "memory", "metrics", "names", "secret"],
     &["error"],
 ];
 const SIDEWAYS: &[(&str, &str)] = &[("jobs", "access")];

@@ -166,7 +166,7 @@ impl Catalog {
         let (started, invocation_id) = (Instant::now(), Uuid::now_v7());
         let outcome = match &seen {
             Ok(_) => {
-                let _slot = self.conversion_slots.acquire().await.map_err(Error::internal)?;
+                let _slot = self.conversion_slots.take(Some(entry.area.connection)).await?;
                 let footer_budget = match &record.published {
                     // Known to hold a bad file somewhere: a sample could miss it again.
                     Some(published) if published.withdrawn => {

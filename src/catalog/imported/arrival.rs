@@ -37,14 +37,14 @@ impl Arrival {
     /// The first version of a blank entry, or the next one of a stored entry.
     pub async fn copy(entry: Entry, table: TableMetadata) -> Result<Self> {
         let before = entry.pointer.is_some().then(|| entry.clone());
-        Swap::to_new_file(before, entry, Metadata::Table(table.into()), usize::MAX).await.map(Self)
+        Swap::to_new_file(before, entry, Metadata::Table(table.into()), None).await.map(Self)
     }
 
     /// A view has no data, so it moves into the folder of a blank entry with its history.
     pub async fn view(entry: Entry, mut view: ViewMetadata) -> Result<Self> {
         view.location = entry.area.folder.to_string();
         view.properties.retain(|key, _| is_portable_property(key));
-        Swap::to_new_file(None, entry, Metadata::View(view.into()), 0).await.map(Self)
+        Swap::to_new_file(None, entry, Metadata::View(view.into()), Some(0)).await.map(Self)
     }
 
     /// `areas` come from [`Catalog::reach_source`], the table's own first.
@@ -135,7 +135,7 @@ impl Catalog {
         table.metadata_log.push(MetadataLogEntry::new(table.last_updated_ms, file.as_str()));
         // The new file is numbered after this one.
         entry.pointer = Some(Pointer { location: file.to_string(), hash: String::new() });
-        Swap::to_new_file(None, entry, Metadata::Table(table.into()), usize::MAX).await.map(Arrival)
+        Swap::to_new_file(None, entry, Metadata::Table(table.into()), None).await.map(Arrival)
     }
 
     /// `None` unless the file holds exactly `table`. Some catalogs serve what no file holds.

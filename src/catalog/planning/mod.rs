@@ -10,7 +10,6 @@ use std::ops::Range;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokio::sync::Semaphore;
 
 pub use scan::ScanRequest;
 
@@ -27,9 +26,6 @@ use scan::{BoundScan, PinnedScan};
 const PLAN_LIFETIME_MS: i64 = 6 * HOUR_MS;
 const MAX_PLAN_BYTES: usize = 8 << 20;
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
-
-/// Each page that is being worked out holds manifests and delete entries in memory.
-static PAGES_AT_ONCE: Semaphore = Semaphore::const_new(16);
 
 #[derive(Serialize, Deserialize)]
 struct Plan {
@@ -153,7 +149,7 @@ impl Catalog {
         let (id, StoredPlan::Open(json)) = self.stored_plan(call, &table.entry, plan).await? else {
             return Ok(None);
         };
-        let _turn = PAGES_AT_ONCE.acquire().await.map_err(Error::internal)?;
+        let _turn = self.page_slots.take(Some(table.entry.area.connection)).await?;
         let plan = serde_json::from_str(&json).ok().filter(|plan: &Plan| plan.release == RELEASE);
         let Plan { scan, .. } = plan.ok_or_else(|| no_such_plan("was made by another version of Sandur"))?;
         let reader = self.table_reader(table).await?;

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::http::App;
 use crate::http::extract::{FilePath, Named, Query, flag};
 use crate::http::routes::{Route, delete, get, put};
-use crate::ingest::files::{Deadline, Download, Item, Target, decode_base64};
+use crate::ingest::files::{Deadline, Download, Item, MAX_HELD_BYTES, Target, decode_base64};
 
 pub(super) fn routes() -> Vec<Route> {
     const FILE: &str = "/admin/v1/connections/{name}/files/{*path}";
@@ -177,9 +177,14 @@ async fn write(
     if writing.directory {
         return target.make_directory().await.map(Json);
     }
+    let (mut room, mut size) = (app.bodies.room(), 0);
     let content = body
         .into_data_stream()
         .map_err(|error| Error::invalid(format!("The upload was cut short: {error}")))
+        .and_then(move |chunk| {
+            size = MAX_HELD_BYTES.min(size + chunk.len());
+            std::future::ready(room.grow_to(size).map(|()| chunk))
+        })
         .boxed();
     let content = if writing.encoding.is_some() { decode_base64(content) } else { content };
     target

@@ -11,10 +11,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::access::Call;
 use crate::catalog::shortcuts::Format;
-use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::http::App;
 use crate::http::extract::{InWarehouse, Query, flag};
-use crate::http::gate::{idempotency_key, read_body};
+use crate::http::gate::idempotency_key;
 use crate::http::routes::{Route, post};
 use crate::ingest::rows::{
     Landed, Layout, Mode, OnBadValue, Once, Options, Target, parse_columns, parse_partitioning,
@@ -122,10 +122,7 @@ async fn land(
     body: Body,
 ) -> Result<Json<Landed>> {
     // First, so that a client who is still sending gets to hear any refusal.
-    let sent = read_body(body, app.rows.max_body_bytes).await.map_err(|error| match error.kind() {
-        ErrorKind::TooLarge => Error::new(error.kind(), format!("{error} (--max-rows-bytes)")),
-        _ => error,
-    })?;
+    let sent = app.bodies.read(body, app.rows.max_body_bytes, Some("--max-rows-bytes")).await?;
     let Query(parameters) = parameters?;
     let seconds = parameters.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     ensure!(

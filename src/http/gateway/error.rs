@@ -32,6 +32,9 @@ pub(super) fn s3_error(error: &Error) -> S3Error {
             headers.insert(name, value);
         }
     }
+    if code == S3ErrorCode::ServiceUnavailable {
+        headers.insert(header::RETRY_AFTER, 1.into());
+    }
     let mut answer = S3Error::with_message(code, message);
     answer.set_headers(headers);
     answer

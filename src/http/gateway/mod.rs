@@ -11,9 +11,8 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
-use futures::StreamExt;
 use http::request::Parts;
-use http::{Method, StatusCode, header};
+use http::{Method, StatusCode};
 use s3s::dto::{
     GetBucketLocationInput, GetBucketLocationOutput, GetObjectInput, GetObjectOutput, HeadBucketInput,
     HeadBucketOutput, HeadObjectInput, HeadObjectOutput, ListBucketsInput, ListBucketsOutput,
@@ -23,13 +22,11 @@ use s3s::service::{S3Service, S3ServiceBuilder};
 use s3s::{S3, S3Error, S3Request, S3Response, S3Result};
 
 use super::audit::Audit;
+use super::body::discard;
 use super::gate::refuse_foreign;
 use super::{Services, observe};
 use crate::access::Call;
 use crate::error::{Error, ErrorKind};
-
-/// How much of a refused body is read and dropped, so that a client still sending it gets our answer.
-const MAX_DRAINED_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
 struct Gateway(Arc<Services>);
@@ -54,7 +51,6 @@ impl Visit<'_> {
     }
 }
 
-/// Serve it with `ConnectInfo<SocketAddr>`.
 pub fn router(services: Arc<Services>) -> Router {
     let gateway = Gateway(services);
     let mut s3 = S3ServiceBuilder::new(gateway.clone());
@@ -70,8 +66,8 @@ async fn admit(State((gateway, s3)): State<(Gateway, S3Service)>, request: Reque
     let (parts, body) = request.into_parts();
     let (mut audit, trace) = (Audit::of(&parts), Arc::new(Trace::default()));
     let is_read = matches!(parts.method, Method::GET | Method::HEAD);
-    if !is_read && !parts.headers.contains_key(header::EXPECT) {
-        drain(body).await;
+    if !is_read {
+        discard(&parts.headers, body).await;
     }
     // A write is passed on too, without its body, so that the audit can say who tried it.
     let mut response = match gateway.pass_on(&s3, parts, &trace).await {
@@ -95,15 +91,6 @@ async fn admit(State((gateway, s3)): State<(Gateway, S3Service)>, request: Reque
     response
 }
 
-async fn drain(body: Body) {
-    let (mut pieces, mut seen) = (body.into_data_stream(), 0);
-    while seen < MAX_DRAINED_BYTES
-        && let Some(Ok(piece)) = pieces.next().await
-    {
-        seen += piece.len();
-    }
-}
-
 impl Gateway {
     async fn pass_on(&self, s3: &S3Service, mut parts: Parts, trace: &Arc<Trace>) -> Result<Response, Error> {
         if self.0.no_auth {
@@ -111,7 +98,8 @@ impl Gateway {
             sign_in::remove_signature(&mut parts)?;
         }
         parts.extensions.insert(trace.clone());
-        let answered = s3.call(http::Request::from_parts(parts, s3s::Body::empty())).await;
+        let request = http::Request::from_parts(parts, s3s::Body::empty());
+        let answered = self.0.capacity.admit()?.hold_during(s3.call(request)).await;
         Ok(answered.map_err(|error| Error::internal(format_args!("{error:?}")))?.map(Body::new))
     }
 

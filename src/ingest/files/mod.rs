@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 pub use base64_stream::decode_base64;
 pub use listing::Item;
+pub use upload::MAX_HELD_BYTES;
 
 use crate::access::{Call, Level};
 use crate::catalog::{Catalog, FileGuard};

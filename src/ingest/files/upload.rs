@@ -11,6 +11,8 @@ use crate::storage::failed;
 /// A smaller file goes in one request. Stores take 10,000 parts, which sets the highest size limit.
 const PART_BYTES: usize = 8 << 20;
 const CONCURRENT_PARTS: usize = 3;
+/// The most of one upload that is in memory at a time.
+pub const MAX_HELD_BYTES: usize = (CONCURRENT_PARTS + 1) * PART_BYTES;
 
 impl Target {
     /// Replaces a file that is there. `declared` is the request's content type.

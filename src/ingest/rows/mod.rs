@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use moka::sync::Cache;
-use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
 use self::body::Body;
@@ -39,7 +39,7 @@ pub use self::options::{Landed, Layout, Mode, OnBadValue, Options};
 pub use self::syntax::{parse_columns, parse_partitioning};
 use crate::access::{Call, Level};
 use crate::catalog::shortcuts::Format;
-use crate::catalog::{Catalog, Sort};
+use crate::catalog::{Catalog, Slots, Sort};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::names::Identifier;
 use crate::state::{Db, Entry, Id, Kind};
@@ -48,6 +48,7 @@ use crate::state::{Db, Entry, Id, Kind};
 const MAX_GROWTH: usize = 4;
 /// Rows that need more memory than this wait for one of a few slots.
 const SMALL_BYTES: usize = 16 << 20;
+/// For each connection. The server has one more, which a store that hangs can't take.
 const LARGE_SLOTS: usize = 2;
 /// Arrow's strings have 32-bit offsets.
 const MAX_BUDGET_BYTES: usize = i32::MAX as usize;
@@ -62,7 +63,7 @@ pub struct RowService {
     pub max_body_bytes: usize,
     lanes: Cache<Id, Arc<Lane>>,
     creations: Cache<(String, Identifier), Arc<Mutex<()>>>,
-    large_slots: Semaphore,
+    large_slots: Slots,
 }
 
 /// Who sends rows, where to, and how.
@@ -97,7 +98,7 @@ impl RowService {
             max_body_bytes,
             lanes: lanes.build(),
             creations: Cache::builder().time_to_idle(LANE_IDLE_TIME).build(),
-            large_slots: Semaphore::new(LARGE_SLOTS),
+            large_slots: Slots::new(LARGE_SLOTS, LARGE_SLOTS + 1),
         }
     }
 
@@ -116,8 +117,8 @@ impl RowService {
                     outcome => return outcome,
                 }
             }
-            let slot = async { self.large_slots.acquire().await.map_err(Error::internal) };
-            let _slot = before(target.deadline, slot).await?;
+            let connection = self.find(&target).await?.map(|entry| entry.area.connection);
+            let _slot = before(target.deadline, self.large_slots.take(connection)).await?;
             let bytes = self.max_body_bytes.saturating_mul(MAX_GROWTH).clamp(SMALL_BYTES, MAX_BUDGET_BYTES);
             self.land_within(bytes, &target, sent).await
         };

@@ -175,6 +175,7 @@ impl Inspector {
     }
 
     async fn compare(&self, job: &ComparisonJob, progress: &Progress) -> Result<Outcome> {
+        let _frugal = crate::memory::Frugal::begin();
         let (terms, call) = (&job.terms, job.actor.call(&self.db, progress.job()).await?);
         let source = self.reopen(&call, &terms.source.pin).await?;
         let target = self.reopen(&call, &terms.target.pin).await?;

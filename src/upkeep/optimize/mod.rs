@@ -107,6 +107,7 @@ impl Optimizer {
             warehouse,
             entry: self.db.entry(entry).await?.ok_or_else(dropped)?,
         };
+        let _frugal = crate::memory::Frugal::begin();
         Run::new(self, target, options, progress).finish().await
     }
 }

@@ -20,7 +20,7 @@ use crate::storage::{Location, Store};
 use crate::translate::to_iceberg::{Oddities, Plan, Stamp};
 
 /// Enough to hide storage latency, and few enough to bound the memory.
-pub const CONCURRENT_BATCHES: usize = 12;
+pub const CONCURRENT_BATCHES: usize = 24;
 const CONCURRENT_VECTORS: usize = 16;
 
 /// The work on one snapshot, shared by its batches.

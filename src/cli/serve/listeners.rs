@@ -1,0 +1,104 @@
+//! The addresses that the server listens on.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+
+use super::Flags;
+use crate::error::{Error, Result, ensure};
+use crate::http::server::{PathPrefix, Server, Tls};
+
+/// With the default of 128, a cluster's executors that start together would lose connections.
+const BACKLOG: u32 = 4096;
+
+pub(super) struct Listener {
+    pub address: SocketAddr,
+    socket: TcpListener,
+    server: Server,
+}
+
+/// The catalog's, and the gateway's if it has one.
+pub(super) async fn open(flags: &Flags) -> Result<(Listener, Option<Listener>)> {
+    allow_more_open_files();
+    let prefix = PathPrefix::parse(flags.path_prefix.as_deref().unwrap_or_default())
+        .map_err(|error| error.context("--path-prefix"))?;
+    let files = flags.tls_cert.as_deref().zip(flags.tls_key.as_deref());
+    let tls = files.map(|(chain, key)| Tls::open(chain, key).map(Arc::new)).transpose()?;
+    let listen = async |address: &str, flag: &str, prefix: PathPrefix| {
+        let socket = bind(address).await.map_err(|error| {
+            Error::invalid(format!("Cannot listen on {address}: {error}. Choose another address with {flag}"))
+        })?;
+        let address = socket.local_addr().map_err(Error::internal)?;
+        ensure!(
+            address.ip().is_loopback() || !flags.no_auth,
+            "--no-auth is refused, since {address} is not a loopback address"
+        );
+        let server = Server {
+            tls: tls.clone(),
+            prefix,
+            client_timeout: Duration::from_secs(flags.client_timeout_seconds.into()),
+            max_connections: flags.max_connections as usize,
+        };
+        Ok(Listener { address, socket, server })
+    };
+    let catalog = listen(&flags.listen, "--listen", prefix).await?;
+    let gateway = match &flags.gateway_listen {
+        // S3 signs the path, whose first segment is the bucket.
+        Some(address) => Some(listen(address, "--gateway-listen", PathPrefix::default()).await?),
+        None => None,
+    };
+    Ok((catalog, gateway))
+}
+
+impl Listener {
+    /// As a client on this machine would write it.
+    pub fn url(&self) -> String {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let scheme = if self.server.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{address}{}", self.server.prefix.as_str())
+    }
+
+    pub async fn serve(self, router: Router, stop: CancellationToken) {
+        self.server.run(self.socket, router, stop).await;
+    }
+}
+
+/// Takes the first of the name's addresses that can be had.
+async fn bind(name: &str) -> std::io::Result<TcpListener> {
+    let listen = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // On Windows it would let two servers share the port.
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    let mut bound = Err(std::io::Error::other("the name has no address"));
+    for address in tokio::net::lookup_host(name).await? {
+        bound = bound.or_else(|_| listen(address));
+    }
+    bound
+}
+
+/// The usual soft limit, 1,024, is far below `--max-connections`.
+fn allow_more_open_files() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        // macOS has no hard limit, but refuses a soft one above this.
+        const WITHOUT_HARD_LIMIT: u64 = 24_576;
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let wanted = maximum.unwrap_or(WITHOUT_HARD_LIMIT);
+        if current.is_some_and(|current| current < wanted)
+            && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+        {
+            tracing::warn!(%error, "cannot raise the limit on open files");
+        }
+    }
+}

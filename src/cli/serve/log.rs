@@ -1,0 +1,32 @@
+//! The server's log.
+
+use std::io::IsTerminal;
+
+use clap::ValueEnum;
+use tracing_subscriber::EnvFilter;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+pub(super) fn start(filter: &str, format: Option<LogFormat>) -> Result<()> {
+    let filter = EnvFilter::try_new(filter).map_err(|error| Error::invalid(format!("--log: {error}")))?;
+    // It logs whole requests, with their signatures.
+    let filter = filter.add_directive("s3s=off".parse().map_err(Error::internal)?);
+    let on_terminal = std::io::stderr().is_terminal();
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(on_terminal)
+        // Its complaint about a full disk would go to the same file, and panic.
+        .log_internal_errors(false);
+    if format.map_or(on_terminal, |format| format == LogFormat::Text) {
+        log.try_init().map_err(Error::internal)
+    } else {
+        log.json().flatten_event(true).with_span_list(false).try_init().map_err(Error::internal)
+    }
+}

@@ -1,0 +1,191 @@
+//! `sandur serve`.
+
+mod flags;
+mod listeners;
+mod log;
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub(super) use self::flags::Flags;
+use self::listeners::Listener;
+use super::data_folder::{DataFolder, make_folder};
+use super::greeting::{SignIn, greeting};
+use super::is_url;
+use crate::access::Access;
+use crate::catalog::{self, Capacity, Catalog};
+use crate::clock::SECOND_MS;
+use crate::error::{Error, Result};
+use crate::http::{self, BodyMemory, Services};
+use crate::import::{Imports, Limits};
+use crate::ingest::rows::RowService;
+use crate::inspect::Inspector;
+use crate::jobs::{Jobs, Runner};
+use crate::remote::Outbound;
+use crate::secret::{Secret, SecretKey};
+use crate::state::{Database, Db};
+use crate::storage::Location;
+use crate::upkeep::optimize::Optimizer;
+use crate::upkeep::schedules::Schedules;
+use crate::upkeep::vacuum::Cleaner;
+
+/// How long requests under way may take to finish after a signal to stop.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(25);
+
+pub(super) async fn run(flags: Flags) -> Result<()> {
+    log::start(&flags.log, flags.log_format)?;
+    crate::memory::set_up();
+    let mounts = flags::mounts(&flags.mount)?;
+    let import_limits =
+        Limits::of_server(&flags.import_limit).map_err(|error| error.context("--import-limit"))?;
+    let (listener, gateway) = listeners::open(&flags).await?;
+    let address = listener.address;
+
+    let data = DataFolder::open(&flags.data_dir)?;
+    let db = open_database(&flags, &data).await?;
+    let jobs = Jobs::new(db.clone());
+    let settings = catalog::Settings {
+        private_files: data.private_files()?,
+        listens_on_loopback: address.ip().is_loopback(),
+        outbound: Outbound::allowing(&flags.allow_outbound)
+            .map_err(|error| error.context("--allow-outbound"))?,
+        cache_bytes: flags.cache_bytes,
+        plan_page_files: flags.plan_page_files.get(),
+        undrop_ms: i64::from(flags.undrop_seconds) * SECOND_MS,
+        translation_grace_ms: i64::from(flags.translation_grace_seconds) * SECOND_MS,
+    };
+    let catalog = Catalog::new(db.clone(), jobs.clone(), settings);
+    set_up_warehouse(&catalog, flags.warehouse.as_deref(), &data)
+        .await
+        .map_err(|error| error.context("--warehouse"))?;
+    for (name, location) in &mounts {
+        catalog
+            .set_up_mount(name, location)
+            .await
+            .map_err(|error| error.context(format_args!("--mount {name}")))?;
+    }
+    // Last, so that a start that fails can't use up the one showing of a new secret.
+    let access = Access::new(db.clone(), flags.token_lifetime_seconds)?.with_oidc(flags.oidc.settings())?;
+    let admin_secret = secret_variable("SANDUR_ADMIN_SECRET")?;
+    let sign_in = match admin_secret {
+        None if flags.no_auth => SignIn::Off,
+        given => match access.set_up_admin(given.as_ref()).await? {
+            _ if flags.no_auth => SignIn::Off,
+            Some(made) => SignIn::New(made),
+            None => SignIn::Known,
+        },
+    };
+
+    let stop = stop_on_signal()?;
+    let mut runner = Runner::new(jobs.clone());
+    catalog.handle_jobs(&mut runner);
+    let imports = Imports::new(catalog.clone(), db.clone(), jobs.clone(), import_limits);
+    imports.handle_jobs(&mut runner);
+    let optimizer = Optimizer::new(catalog.clone(), db.clone(), jobs.clone(), flags.job_memory_bytes);
+    optimizer.handle_jobs(&mut runner);
+    let cleaner = Cleaner::new(catalog.clone(), db.clone(), jobs.clone());
+    cleaner.handle_jobs(&mut runner);
+    let schedules =
+        Schedules::new(catalog.clone(), db.clone(), jobs.clone(), optimizer.clone(), cleaner.clone());
+    schedules.handle_jobs(&mut runner);
+    let inspector = Inspector::new(catalog.clone(), db.clone(), jobs.clone(), flags.job_memory_bytes);
+    inspector.handle_jobs(&mut runner);
+    let runner = tokio::spawn(runner.run(stop.clone()));
+    tokio::spawn(catalog.clone().keep_house(stop.clone()));
+    tokio::spawn(catalog.clone().follow_mirrors(stop.clone()));
+    let services = Arc::new(Services {
+        rows: RowService::new(catalog.clone(), db.clone(), flags.max_rows_bytes),
+        catalog,
+        access,
+        imports,
+        optimizer,
+        cleaner,
+        schedules,
+        inspector,
+        jobs,
+        db: db.clone(),
+        capacity: Capacity::new(flags.max_requests.get()),
+        bodies: BodyMemory::new(flags.body_memory_bytes.max(flags.max_rows_bytes).max(flags.max_body_bytes)),
+        max_body_bytes: flags.max_body_bytes,
+        no_auth: flags.no_auth,
+    });
+    let greeting = greeting(&listener.url(), gateway.as_ref().map(Listener::url), &sign_in);
+    let mut servers = vec![listener.serve(http::router(services.clone()), stop.clone())];
+    servers.extend(gateway.map(|gateway| gateway.serve(http::gateway::router(services), stop.clone())));
+
+    // Nobody may be reading, which is no reason to stop.
+    let _ = std::io::stdout().write_all(greeting.as_bytes());
+    tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
+    let wind_down = async {
+        futures::future::join_all(servers).await;
+        runner.await?;
+        db.close().await;
+        Ok::<_, Error>(())
+    };
+    tokio::select! {
+        stopped = wind_down => stopped.inspect(|()| tracing::info!("stopped")),
+        () = async { stop.cancelled().await; tokio::time::sleep(SHUTDOWN_GRACE).await } => {
+            tracing::warn!("stopped with requests still under way");
+            Ok(())
+        }
+    }
+}
+
+fn secret_variable(name: &str) -> Result<Option<Secret>> {
+    let text = std::env::var_os(name)
+        .map(|value| value.into_string().map_err(|_| Error::invalid(format!("{name} is not UTF-8"))));
+    Ok(text.transpose()?.map(Secret::from))
+}
+
+async fn open_database(flags: &Flags, data: &DataFolder) -> Result<Db> {
+    let key = match secret_variable("SANDUR_SECRET_KEY")? {
+        Some(key) => SecretKey::parse(&key).map_err(|error| error.context("SANDUR_SECRET_KEY"))?,
+        None => data.secret_key()?,
+    };
+    let database = match &flags.database_url {
+        Some(url) => Database::Postgres(url.clone().into()),
+        None => Database::Sqlite(data.database()),
+    };
+    Db::open(&database, key).await
+}
+
+/// Without the flag, a warehouse that the database already has stays where it is.
+async fn set_up_warehouse(catalog: &Catalog, given: Option<&str>, data: &DataFolder) -> Result<()> {
+    let location = match given {
+        Some(url) if is_url(url) => {
+            let location = Location::parse(url)?;
+            location.local_path().map(make_folder).transpose()?;
+            location
+        }
+        Some(path) => make_folder(Path::new(path))?,
+        None if catalog.has_default_warehouse().await? => return Ok(()),
+        None => data.warehouse()?,
+    };
+    catalog.set_up_warehouse(&location).await
+}
+
+fn stop_on_signal() -> Result<CancellationToken> {
+    #[cfg(unix)]
+    let signalled = {
+        use tokio::signal::unix::{SignalKind, signal};
+        let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
+        async move {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        }
+    };
+    #[cfg(not(unix))]
+    let signalled = async { drop(tokio::signal::ctrl_c().await) };
+    let stop = CancellationToken::new();
+    let trigger = stop.clone();
+    tokio::spawn(async move {
+        signalled.await;
+        tracing::info!("stopping");
+        trigger.cancel();
+    });
+    Ok(stop)
+}

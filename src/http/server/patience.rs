@@ -1,0 +1,122 @@
+//! Gives up on a client that sends its body, or takes its answer, too slowly.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, Sleep};
+
+const SLOWEST_BYTES_PER_SECOND: u64 = 4096;
+
+/// Waiting for the client uses it up and the client's bytes restore it, so a trickle ends as silence does.
+struct Patience {
+    full: Duration,
+    left: Duration,
+    waiting: Option<Pin<Box<Sleep>>>,
+}
+
+impl Patience {
+    /// `bytes` tells how far a finished `attempt` got.
+    fn watch<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        attempt: Poll<T>,
+        bytes: impl FnOnce(&T) -> usize,
+    ) -> Poll<io::Result<T>> {
+        if let Poll::Ready(outcome) = attempt {
+            if let Some(wait) = self.waiting.take() {
+                self.left = wait.deadline().saturating_duration_since(Instant::now());
+            }
+            let earned = Duration::from_micros(bytes(&outcome) as u64 * 1_000_000 / SLOWEST_BYTES_PER_SECOND);
+            self.left = self.full.min(self.left + earned);
+            return Poll::Ready(Ok(outcome));
+        }
+        let left = self.left;
+        ready!(self.waiting.get_or_insert_with(|| Box::pin(tokio::time::sleep(left))).as_mut().poll(context));
+        let message = format!(
+            "the client fell {} s behind {SLOWEST_BYTES_PER_SECOND} bytes a second (--client-timeout-seconds)",
+            self.full.as_secs()
+        );
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, message)))
+    }
+}
+
+/// A request's body, or a socket whose writes are watched. Its reads aren't: they wait while we work.
+pub(super) struct Paced<T> {
+    inner: T,
+    patience: Patience,
+}
+
+impl<T> Paced<T> {
+    pub fn new(inner: T, timeout: Duration) -> Self {
+        Self { inner, patience: Patience { full: timeout, left: timeout, waiting: None } }
+    }
+}
+
+impl Body for Paced<Incoming> {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let attempt = Pin::new(&mut self.inner).poll_frame(context).map_err(io::Error::other);
+        let size = |frame: &Option<io::Result<Frame<Bytes>>>| match frame {
+            Some(Ok(frame)) => frame.data_ref().map_or(0, Bytes::len),
+            _ => 0,
+        };
+        self.patience.watch(context, attempt, size).map(|frame| frame.unwrap_or_else(|late| Some(Err(late))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
+
+impl AsyncRead for Paced<TcpStream> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Paced<TcpStream> {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let attempt = Pin::new(&mut self.inner).poll_write_vectored(context, slices);
+        self.patience.watch(context, attempt, |sent| *sent.as_ref().unwrap_or(&0)).map(Result::flatten)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.inner.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(context)
+    }
+}
