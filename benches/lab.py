@@ -58,6 +58,8 @@ class Lab:
     def server(self, *arguments: str, on_disk: bool = False, env: Mapping[str, str] | None = None) -> Sandur:
         """With sign-in, a new database, and a warehouse on MinIO or on local disk."""
         url, minio = self.postgres.new_database(), None if on_disk else self.minio
+        # A client may be idle while a baseline runs.
+        arguments = (f"--client-timeout-seconds={PATIENCE_SECONDS}", *arguments)
         server = Sandur(self.folder(), *arguments, database_url=url, minio=minio, env=env)
         self.database_urls[server] = url
         return self.cleanup.enter_context(closing(server))

@@ -1,12 +1,14 @@
 """Fixtures of the engine suites. docs/testing.md lists them."""
 
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.utils.concurrent import ExecutorFactory
 
 from harness.azurite import Azurite
 from harness.clients import DuckDb, pyiceberg_catalog
@@ -169,6 +171,15 @@ def example_lake(shared_sandur: Sandur, minio: Minio) -> str:
 def catalog(sandur: Sandur) -> RestCatalog:
     """PyIceberg, signed in to `sandur`."""
     return pyiceberg_catalog(sandur)
+
+
+@pytest.fixture
+def one_pyiceberg_worker(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+    """PyIceberg's threads share an S3 client, and each takes its signer off and puts it on again as it starts,
+    so another thread's request can go out unsigned. This is what `PYICEBERG_MAX_WORKERS=1` does."""
+    with ThreadPoolExecutor(max_workers=1) as worker:
+        monkeypatch.setattr(ExecutorFactory, "get_or_create", lambda: worker)
+        yield
 
 
 @pytest.fixture

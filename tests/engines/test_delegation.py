@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import boto3
@@ -14,7 +13,6 @@ from botocore.exceptions import ClientError
 from deltalake import write_deltalake
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import SignError
-from pyiceberg.utils.concurrent import ExecutorFactory
 
 from harness.clients import DuckDb
 from harness.process import unique_name
@@ -27,16 +25,8 @@ REASON = "sandur.no-credentials-reason"
 ROWS = pa.table({"id": [1, 2, 3], "kind": ["a/b", "c d+é", "*"]})
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
 
+pytestmark = pytest.mark.usefixtures("one_pyiceberg_worker")
 both_ways = pytest.mark.parametrize("way", [VENDED, SIGNED])
-
-
-@pytest.fixture(autouse=True)
-def one_pyiceberg_worker(monkeypatch):
-    """PyIceberg's threads share an S3 client, and each takes its signer off and puts it on again as it starts,
-    so another thread's request can go out unsigned. This is what `PYICEBERG_MAX_WORKERS=1` does."""
-    with ThreadPoolExecutor(max_workers=1) as worker:
-        monkeypatch.setattr(ExecutorFactory, "get_or_create", lambda: worker)
-        yield
 
 
 @pytest.fixture(scope="module")

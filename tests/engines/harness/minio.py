@@ -1,6 +1,10 @@
 """MinIO, and its keys in each client's spelling."""
 
+import os
 import secrets
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +48,15 @@ class Minio:
             return requests.get(f"{self.endpoint}/minio/health/cluster", timeout=10).ok
         except requests.ConnectionError:
             return False
+
+    @contextmanager
+    def hanging(self) -> Iterator[None]:
+        """It takes connections, and answers nothing until the block ends."""
+        os.kill(self._process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self._process.pid, signal.SIGCONT)
 
     def new_bucket(self) -> str:
         """Makes an empty bucket and returns its `s3://` URL."""

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +43,18 @@ class Postgres:
         subprocess.run([programs / "initdb", *initdb], check=True, stdout=subprocess.DEVNULL, **options)
         settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories="]
         settings += [f"--port={self.port}", "--max_connections=300"]
-        if not durable:  # Tests kill Sandur, never Postgres, so only benchmarks need fsync.
+        if not durable:  # Tests kill processes, never the machine, so only benchmarks need fsync.
             settings.append("--fsync=off")
-        self._process = Process([programs / "postgres", "-D", data, *settings], self._folder, **options)
+        self._launch = partial(Process, [programs / "postgres", "-D", data, *settings], self._folder, **options)
+        self.start()
+
+    def start(self) -> None:
+        self._process = self._launch()
         self._process.wait_for_output("ready to accept connections")
+
+    def crash(self) -> None:
+        """Ends every session where it stands. The next start recovers from the log."""
+        self._process.stop(signal.SIGQUIT)
 
     def url(self, database: str = "postgres") -> str:
         """A superuser's URL."""
@@ -59,7 +68,7 @@ class Postgres:
         return self.url(name)
 
     def close(self) -> None:
-        self._process.stop(signal.SIGQUIT)
+        self.crash()
         shutil.rmtree(self._folder)
 
 

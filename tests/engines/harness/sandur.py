@@ -26,7 +26,8 @@ def table_path(name: str) -> str:
 class Sandur:
     """A started `sandur serve`. With `minio`, its warehouse is a new bucket there.
 
-    A value of None in `env` leaves out a variable that is set by default.
+    A value of None in `env` leaves out a variable that is set by default. `wrapper` is a command that ends by
+    executing its arguments.
     """
 
     def __init__(
@@ -36,11 +37,13 @@ class Sandur:
         database_url: str | None = None,
         minio: Minio | None = None,
         env: Mapping[str, str | None] | None = None,
+        wrapper: Sequence[str] = (),
     ) -> None:
         self.data_dir = folder / "data"
         self.minio = minio
         self.warehouse = f"{minio.new_bucket()}/warehouse" if minio else None
         self.credential = f"admin:{ADMIN_SECRET}"
+        self.wrapper = wrapper
         self.port = 0
         self._folder = folder
         self._runs: list[Process] = []
@@ -64,8 +67,10 @@ class Sandur:
         """Starts the server, on its former port if it had one, so that clients can carry on."""
         options = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", str(self.data_dir), *self._arguments]
         env = {name: value for name, value in self._env.items() if value is not None}
-        self._runs.append(Process([paths.binary(), "serve", *options], self._folder / f"run-{len(self._runs)}", env))
-        self.port = int(self.process.wait_for_output(r"Sandur is listening on http://127\.0\.0\.1:(\d+)\s")[1])
+        command: list[str | Path] = [*self.wrapper, paths.binary(), "serve", *options]
+        self._runs.append(Process(command, self._folder / f"run-{len(self._runs)}", env))
+        listening = self.process.wait_for_output(r"Sandur is listening on (https?://127\.0\.0\.1:(\d+)\S*)\s")
+        self.url, self.port = listening[1], int(listening[2])
 
     def stop(self) -> None:
         status = self.process.stop()
@@ -94,10 +99,6 @@ class Sandur:
     @property
     def process(self) -> Process:
         return self._runs[-1]
-
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
 
     @property
     def gateway_url(self) -> str:
