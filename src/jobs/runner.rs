@@ -193,18 +193,37 @@ impl Runner {
 
     /// Returns when the lease is lost, or may be: from then on another replica may be running the job.
     async fn keep_lease(&self, job: &Job, progress: &Progress) {
-        let mut held_until = now_ms() + LEASE_MS;
-        while now_ms() < held_until {
-            tokio::time::sleep(HEARTBEAT).await;
-            let until = now_ms() + LEASE_MS;
-            match self.jobs.db.renew_lease(job, progress.counts(), until).await {
+        let renew = || async move {
+            match self.jobs.db.renew_lease(job, progress.counts(), now_ms() + LEASE_MS).await {
                 Ok(Some(cancelled)) => {
-                    held_until = until;
                     progress.0.cancelled.store(cancelled, Ordering::Relaxed);
+                    Ok(true)
                 }
-                Ok(None) => return,
-                Err(error) => tracing::warn!(job = %job.id, %error, "cannot renew a job's lease"),
+                Ok(None) => Ok(false),
+                Err(error) => {
+                    tracing::warn!(job = %job.id, %error, "cannot renew a job's lease");
+                    Err(error)
+                }
             }
+        };
+        renew_until_lost(Duration::from_millis(LEASE_MS.unsigned_abs()), renew).await;
+    }
+}
+
+/// Returns when `renew` says false, or hasn't succeeded for a whole `lease`: a database that never answers
+/// must not leave the job running beside its next attempt.
+pub(super) async fn renew_until_lost<F>(lease: Duration, renew: impl Fn() -> F)
+where
+    F: Future<Output = Result<bool>>,
+{
+    let mut held_until = Instant::now() + lease;
+    while Instant::now() < held_until {
+        tokio::time::sleep(HEARTBEAT).await;
+        let asked = Instant::now();
+        match tokio::time::timeout_at(held_until.into(), renew()).await {
+            Ok(Ok(true)) => held_until = asked + lease,
+            Ok(Err(_)) => {}
+            Ok(Ok(false)) | Err(_) => return,
         }
     }
 }

@@ -2,7 +2,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::runner::MAX_ATTEMPTS;
+use super::runner::{MAX_ATTEMPTS, renew_until_lost};
 use super::*;
 use crate::clock::now_ms;
 use crate::secret::SecretKey;
@@ -125,4 +125,11 @@ async fn a_clean_stop_hands_a_running_job_back() {
     stop.cancel();
     runner.await.unwrap();
     assert_eq!(fixture.jobs.get(&fixture.call, id).await.unwrap().status, JobStatus::Queued);
+}
+
+#[tokio::test]
+async fn a_lease_is_given_up_while_the_database_does_not_answer() {
+    let lost = renew_until_lost(Duration::from_millis(400), std::future::pending);
+    // The limit only keeps a broken build from hanging.
+    assert!(tokio::time::timeout(Duration::from_secs(60), lost).await.is_ok());
 }
