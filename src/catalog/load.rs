@@ -49,13 +49,19 @@ impl Catalog {
     /// The metadata that a change has made, for its answer. The change stands whatever happens here,
     /// so a failure must not look like a refusal: a client would delete the files that it just committed.
     pub async fn open_changed(&self, call: &Call, entry: Entry) -> Result<Loaded> {
-        // The answer to a repeated request is made long after the grant was checked.
-        call.caller.require(Level::Read, &entry.lineage, &entry.identifier).map_err(unconfirmed)?;
-        self.open_pointer(entry).await.map_err(|error| match error.kind() {
+        let made = entry.pointer.clone();
+        let loaded = self.open_pointer(entry).await.map_err(|error| match error.kind() {
             // Dropped and purged since, so no file of it is left to protect.
             ErrorKind::NoSuchTable | ErrorKind::NoSuchView => error,
             _ => unconfirmed(error),
-        })
+        })?;
+        // A repeated request gets its own version even after its grant has gone, but never a later one.
+        if loaded.entry.pointer != made {
+            call.caller
+                .require(Level::Read, &loaded.entry.lineage, "the table as it is now")
+                .map_err(unconfirmed)?;
+        }
+        Ok(loaded)
     }
 
     /// A later commit may have deleted the file that `entry` points at; then the newer one serves.

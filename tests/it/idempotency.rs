@@ -4,6 +4,7 @@ use futures::future::join_all;
 use http::Method;
 use serde_json::{Value, json};
 
+use crate::access::{grant, new_client, on_table};
 use crate::support::*;
 
 fn with_new_key(client: &Client) -> Client {
@@ -88,4 +89,24 @@ async fn a_create_that_is_repeated_after_its_table_was_purged_makes_nothing() {
     let server = server.kill_and_restart(&[]).await;
     server.with_header("idempotency-key", "key").try_create_table("t", json!({})).await.fails(404, "ns.t");
     assert!(server.table_names("ns").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_repeat_gets_its_own_answer_after_its_grant_has_gone_but_never_a_later_version() {
+    let server = Server::with_namespace().await;
+    let (user, table) = (new_client(&server, "user").await, server.create_table("t").await);
+    let granted = grant(&server, "user", "write", on_table("t")).await;
+    let keyed = with_new_key(&user);
+    let first = keyed.post(&table, set_property("k", "mine")).await.ok();
+    server.delete(&granted).await.ok();
+    server.post(&table, set_property("k", "later")).await.ok();
+    assert_eq!(keyed.post(&table, set_property("k", "mine")).await.ok(), first);
+
+    // A refusal would make an engine delete the files that it has committed.
+    std::fs::remove_file(local(&first["metadata-location"])).unwrap();
+    let restarted = server.kill_and_restart(&[]).await;
+    let mut keyed = keyed;
+    keyed.url.clone_from(&restarted.url);
+    let kind = keyed.post(&table, set_property("k", "mine")).await.fails(500, "The change was made");
+    assert_eq!(kind, "CommitStateUnknownException");
 }
