@@ -38,10 +38,7 @@ impl Catalog {
     ) -> Result<(Arc<Connection>, FileGuard)> {
         let id = self.connection(call, name).await?.id;
         call.caller.require(level, &[id], format_args!("connection {name}"))?;
-        let mut followers = Vec::new();
-        for warehouse in self.db.warehouses().await? {
-            followers.extend(self.db.linked_namespaces(warehouse.id).await?);
-        }
+        let followers = self.db.all_linked_namespaces().await?;
         let guard =
             FileGuard { catalog: self.clone(), call: call.clone(), followers, judged: HashMap::new() };
         Ok((self.connections.get(id).await?, guard))

@@ -1,5 +1,6 @@
 //! Which folders an entry may own or link. Metadata only asks for a folder; the database decides.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -9,6 +10,7 @@ use super::connections::Purpose;
 use super::metadata::{METADATA_PATH, Metadata};
 use crate::access::Call;
 use crate::error::{Error, Result, ensure};
+use crate::iceberg::metadata::TableMetadata;
 use crate::state::{Area, Entry, Id, State, Tx, Warehouse};
 use crate::storage::{Location, Scheme};
 
@@ -66,7 +68,7 @@ pub(super) async fn update_claims(tx: &mut Tx, before: Option<&Entry>, entry: &E
     Ok(())
 }
 
-/// Refuses a new snapshot whose manifests would be read from outside the table's folders.
+/// Refuses new snapshots, and new statistics of any snapshot, that would be read from outside the table's folders.
 pub(super) fn check_new_snapshots(
     entry: &Entry,
     before: Option<&Metadata>,
@@ -74,19 +76,31 @@ pub(super) fn check_new_snapshots(
 ) -> Result<()> {
     let Some(table) = metadata.as_table() else { return Ok(()) };
     let before = before.and_then(Metadata::as_table);
+    let check = |what: &str, snapshot_id: i64, path: &str| {
+        let file = Location::parse(path)?;
+        ensure!(
+            entry.areas().any(|area| area.folder.contains(&file)),
+            "{what} {snapshot_id} names {file}, which lies outside the table's location {}",
+            entry.area.folder
+        );
+        Ok(())
+    };
     let is_new = |id| before.is_none_or(|before| before.snapshot(id).is_none());
     for snapshot in table.snapshots.iter().rev().take_while(|snapshot| is_new(snapshot.snapshot_id)) {
         for path in snapshot.manifest_list.iter().chain(snapshot.manifests.iter().flatten()) {
-            let file = Location::parse(path)?;
-            ensure!(
-                entry.areas().any(|area| area.folder.contains(&file)),
-                "Snapshot {} names {file}, which lies outside the table's location {}",
-                snapshot.snapshot_id,
-                entry.area.folder
-            );
+            check("Snapshot", snapshot.snapshot_id, path)?;
         }
     }
-    Ok(())
+    let known: HashSet<_> = before.into_iter().flat_map(|before| statistics_files(before)).collect();
+    statistics_files(table)
+        .filter(|file| !known.contains(file))
+        .try_for_each(|(snapshot_id, path)| check("The statistics entry of snapshot", snapshot_id, path))
+}
+
+/// Each with the id of its snapshot.
+fn statistics_files(table: &TableMetadata) -> impl Iterator<Item = (i64, &str)> {
+    let of_table = table.statistics.iter().map(|it| (it.snapshot_id, it.statistics_path.as_str()));
+    of_table.chain(table.partition_statistics.iter().map(|it| (it.snapshot_id, it.statistics_path.as_str())))
 }
 
 impl Catalog {
@@ -173,10 +187,7 @@ impl Catalog {
         );
         ensure!(folder.parent().is_some(), "A table can't own all of {folder}; choose a folder in it");
         self.refuse_around_warehouse(folder).await?;
-        if !self.db.linked_folders_overlapping(folder).await?.is_empty()
-            || self.is_followed(folder).await?
-            || self.extra_roots().await?.iter().any(|root| root.folder.overlaps(folder))
-        {
+        if self.overlaps_shortcut(folder).await? {
             return Err(taken(format!(
                 "{folder} overlaps the folder of a shortcut or mount, which belongs to another system"
             )));
@@ -238,12 +249,9 @@ impl Catalog {
     }
 
     /// Also those of followed folders, whose tables the database may not have yet.
-    pub(super) async fn extra_roots(&self) -> Result<Vec<Area>> {
+    async fn extra_roots(&self) -> Result<Vec<Area>> {
         let mut roots = self.db.extra_roots().await?;
-        for warehouse in self.db.warehouses().await? {
-            let followers = self.db.linked_namespaces(warehouse.id).await?;
-            roots.extend(followers.into_iter().filter_map(|it| it.link).flat_map(|link| link.extra_roots));
-        }
+        roots.extend(self.db.folder_links().await?.into_iter().flat_map(|link| link.extra_roots));
         Ok(roots)
     }
 
@@ -269,26 +277,22 @@ impl Catalog {
         Ok(())
     }
 
+    /// Whether a shortcut or mount may read files in `folder`, be it through a table that nobody has asked for yet.
+    pub(super) async fn overlaps_shortcut(&self, folder: &Location) -> Result<bool> {
+        Ok(!self.db.linked_folders_overlapping(folder).await?.is_empty()
+            || self.is_followed(folder).await?
+            || self.extra_roots().await?.iter().any(|root| root.folder.overlaps(folder)))
+    }
+
     /// Whether a folder shortcut may show a table at `folder`. A warehouse inside a followed folder is still ours.
     async fn is_followed(&self, folder: &Location) -> Result<bool> {
         let warehouses = self.db.warehouses().await?;
         let home =
             warehouses.iter().map(|warehouse| &warehouse.area.folder).find(|home| home.contains(folder));
-        for warehouse in &warehouses {
-            for link in self
-                .db
-                .linked_namespaces(warehouse.id)
-                .await?
-                .into_iter()
-                .filter_map(|namespace| namespace.link)
-            {
-                let followed = &link.area.folder;
-                if followed.overlaps(folder) && !home.is_some_and(|home| followed.contains(home)) {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
+        Ok(self.db.folder_links().await?.iter().any(|link| {
+            let followed = &link.area.folder;
+            followed.overlaps(folder) && !home.is_some_and(|home| followed.contains(home))
+        }))
     }
 }
 

@@ -52,8 +52,7 @@ impl Catalog {
         match self.refuse_around_warehouse(folder).await {
             Err(error) if error.is_transient() => Err(error),
             Err(_) => Ok(true),
-            Ok(()) => Ok(!self.db.linked_folders_overlapping(folder).await?.is_empty()
-                || self.extra_roots().await?.iter().any(|root| root.folder.overlaps(folder))),
+            Ok(()) => self.overlaps_shortcut(folder).await,
         }
     }
 

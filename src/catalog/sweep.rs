@@ -47,10 +47,8 @@ impl Catalog {
                 .extend(claims.into_iter().filter(|claim| claim.owner != entry.id).map(|claim| claim.folder));
         }
         // A followed folder may hold tables that the database lacks.
-        for warehouse in self.db.warehouses().await? {
-            let links = self.db.linked_namespaces(warehouse.id).await?.into_iter().filter_map(|it| it.link);
-            foreign.extend(links.flat_map(|link| link.extra_roots).map(|root| root.folder));
-        }
+        let links = self.db.folder_links().await?;
+        foreign.extend(links.into_iter().flat_map(|link| link.extra_roots).map(|root| root.folder));
         if let Some(folder) = folders.iter().find(|folder| foreign.iter().any(|it| it.contains(folder))) {
             let message = format!(
                 "{folder} lies in the folder or the `extra-roots` of another table, which may need its files. \

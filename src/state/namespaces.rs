@@ -64,6 +64,15 @@ impl Db {
             .await
     }
 
+    /// The namespaces that follow a folder, in every warehouse.
+    pub async fn all_linked_namespaces(&self) -> Result<Vec<Namespace>> {
+        sql("SELECT * FROM namespaces WHERE link IS NOT NULL").all(&self.readers, namespace).await
+    }
+
+    pub async fn folder_links(&self) -> Result<Vec<FolderLink>> {
+        Ok(self.all_linked_namespaces().await?.into_iter().filter_map(|namespace| namespace.link).collect())
+    }
+
     pub async fn linked_namespaces(&self, warehouse: Id) -> Result<Vec<Namespace>> {
         sql("SELECT * FROM namespaces WHERE warehouse_id = $1 AND link IS NOT NULL ORDER BY path")
             .id(warehouse)

@@ -209,6 +209,25 @@ async fn a_snapshot_cannot_name_another_tables_manifests_even_under_a_reused_id(
 }
 
 #[tokio::test]
+async fn statistics_cannot_name_another_tables_files() {
+    let Shared { user, victim, server: _server, .. } = Shared::new().await;
+    let table = user.create_table("t").await;
+    let committed = user.post(&table, append(&user.metadata(&table).await, 1)).await.ok();
+    let own = committed["metadata"]["location"].as_str().unwrap();
+    for member in ["statistics", "partition-statistics"] {
+        let set = |folder: &str| {
+            let file = json!({"snapshot-id": 1, "statistics-path": format!("{folder}/metadata/1.stats"),
+                "file-size-in-bytes": 9, "file-footer-size-in-bytes": 4, "blob-metadata": []});
+            updates(json!([{"action": format!("set-{member}"), member: file}]))
+        };
+        user.post(&table, set(&victim)).await.fails(400, "outside the table's location");
+        let kept = user.post(&table, set(own)).await.ok()["metadata"][member].take();
+        user.post(&table, set(&victim)).await.fails(400, "outside the table's location");
+        assert_eq!(user.metadata(&table).await[member], kept);
+    }
+}
+
+#[tokio::test]
 async fn files_of_another_table_named_in_a_registered_log_survive_cleanup_and_purge() {
     let shared = Shared::with_grant_on_files().await;
     let before = files_in(&shared.server.site.path("files/victim"));

@@ -86,6 +86,23 @@ async fn a_purge_waits_out_the_time_unless_the_folder_is_put_to_use() {
 }
 
 #[tokio::test]
+async fn a_purge_spares_a_table_in_a_followed_folder_that_nobody_has_asked_for_yet() {
+    let server = server_keeping("3600").await;
+    server.try_create_table("t", json!({"location": server.site.url("lake/tables/t")})).await.ok();
+    let gone = purge(&server, "t").await;
+    let folder = server.site.path("lake/tables/t");
+    std::fs::remove_dir_all(&folder).unwrap();
+    copy_delta_table(&folder);
+    let before = files_in(&folder);
+    let shortcut = json!({"namespace": ["followed"], "location": server.site.url("lake/tables")});
+    server.post(&format!("{W}/shortcuts"), shortcut).await.ok();
+
+    server.delete(&gone).await.ok();
+    eventually("the purge has run", async || server.log().contains("put to use") || !folder.exists()).await;
+    assert_eq!(files_in(&folder), before);
+}
+
+#[tokio::test]
 async fn a_restore_needs_the_files_and_a_namespace() {
     let server = server_keeping("3600").await;
     let mut tables = Vec::new();
