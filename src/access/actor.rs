@@ -32,13 +32,12 @@ impl Actor {
 
     /// `cause` stands where a request's id would.
     pub async fn call(&self, db: &Db, cause: impl Display) -> Result<Call> {
-        let Self { id, name, mut is_admin, mut roles } = self.clone();
-        if let Ok(client) = id.parse::<Id>() {
-            let gone = || Error::new(ErrorKind::Forbidden, format!("The client {name} has been removed"));
-            let client = db.client(client).await?.ok_or_else(gone)?;
-            (is_admin, roles) = (client.is_admin, client.roles);
-        }
-        let caller = Caller { is_admin, ..Caller::with_grants(id, name, &db.grants_of_roles(&roles).await?) };
+        let Self { id, name, is_admin, roles } = self;
+        let gone = || Error::new(ErrorKind::Forbidden, format!("The client {name} has been removed"));
+        let caller = match id.parse::<Id>() {
+            Ok(client) => Caller::of_client(db, client).await?.ok_or_else(gone)?,
+            Err(_) => Caller::load(db, id.clone(), name.clone(), *is_admin, roles).await?,
+        };
         Ok(Call { caller: Arc::new(caller), request_id: cause.to_string().into(), receipt: None })
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::state::{Grant, Id, Level, Receipt};
+use crate::state::{Db, Grant, Id, Level, Receipt};
 
 #[derive(Debug, Default)]
 pub struct Caller {
@@ -27,7 +27,27 @@ impl Caller {
         Self { id, name, is_admin: true, ..Self::default() }
     }
 
-    pub(super) fn with_grants(id: String, name: String, grants: &[Grant]) -> Self {
+    /// With the grants that `roles` have now.
+    pub(super) async fn load(
+        db: &Db,
+        id: String,
+        name: String,
+        is_admin: bool,
+        roles: &[String],
+    ) -> Result<Self> {
+        if is_admin {
+            return Ok(Self::administrator(id, name));
+        }
+        Ok(Self::with_grants(id, name, &db.grants_of_roles(roles).await?))
+    }
+
+    /// `None` if the client has been removed.
+    pub(super) async fn of_client(db: &Db, id: Id) -> Result<Option<Self>> {
+        let Some(client) = db.client(id).await? else { return Ok(None) };
+        Self::load(db, id.to_string(), client.name, client.is_admin, &client.roles).await.map(Some)
+    }
+
+    fn with_grants(id: String, name: String, grants: &[Grant]) -> Self {
         let mut caller = Self { id, name, ..Self::default() };
         for grant in grants {
             let Some((object, above)) = grant.object.lineage.split_last() else { continue };

@@ -93,7 +93,6 @@ impl Access {
         if key.expires_at.is_some_and(|time| time <= now_ms()) {
             return Err(unauthenticated("The access key has expired"));
         }
-        let client = self.db.client(key.client).await?.ok_or_else(unknown_key)?;
-        self.with_roles(client.id.to_string(), client.name, client.is_admin, &client.roles).await
+        Caller::of_client(&self.db, key.client).await?.ok_or_else(unknown_key)
     }
 }

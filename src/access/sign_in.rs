@@ -158,7 +158,7 @@ impl Access {
             Proof::Token(hash) => self.holder_of(self.db.credential_with_hash(hash).await?).await,
             Proof::AccessKey(id) => self.holder_of_key(id).await,
             Proof::Oidc(who) => {
-                self.with_roles(who.id.clone(), who.name.clone(), who.is_admin, &who.roles).await
+                Caller::load(&self.db, who.id.clone(), who.name.clone(), who.is_admin, &who.roles).await
             }
         }
     }
@@ -169,20 +169,6 @@ impl Access {
         if credential.has_expired() {
             return Err(expired());
         }
-        let client = self.db.client(credential.client).await?.ok_or_else(revoked)?;
-        self.with_roles(client.id.to_string(), client.name, client.is_admin, &client.roles).await
-    }
-
-    pub(super) async fn with_roles(
-        &self,
-        id: String,
-        name: String,
-        is_admin: bool,
-        roles: &[String],
-    ) -> Result<Caller> {
-        if is_admin {
-            return Ok(Caller::administrator(id, name));
-        }
-        Ok(Caller::with_grants(id, name, &self.db.grants_of_roles(roles).await?))
+        Caller::of_client(&self.db, credential.client).await?.ok_or_else(revoked)
     }
 }

@@ -4,13 +4,8 @@ use super::{Catalog, Sort};
 use crate::access::{Call, Level};
 use crate::error::{ErrorKind, Result};
 use crate::names::Identifier;
-use crate::state::{Area, Entry, Kind};
+use crate::state::{Entry, Kind};
 use crate::storage::Scope;
-
-/// Where a Delta table's Iceberg metadata is.
-fn generated(entry: &Entry) -> Option<&Area> {
-    entry.conversion.as_ref().filter(|_| entry.kind == Kind::Delta)?.output.as_ref()
-}
 
 impl Catalog {
     /// The folders that an engine reads `entry` from. Only a writer of a managed table may write in them.
@@ -20,7 +15,7 @@ impl Catalog {
             && call.caller.holds(Level::Write, &entry.lineage);
         let mut scope = Scope::default();
         // The entry's own folder comes first, so that its connection's settings win.
-        for area in entry.areas().chain(generated(entry)).collect::<Vec<_>>() {
+        for area in entry.iceberg_areas() {
             scope.add(&self.connections.get(area.connection).await?, &area.folder, writable)?;
         }
         Ok(scope)
@@ -35,7 +30,7 @@ impl Catalog {
     ) -> Result<Scope> {
         let entry = match self.entry(call, warehouse, identifier, Sort::Table, Level::Read).await {
             // The folder for generated files is chosen by the first conversion.
-            Ok(entry) if entry.kind == Kind::Delta && generated(&entry).is_none() => {
+            Ok(entry) if entry.kind == Kind::Delta && entry.generated_area().is_none() => {
                 self.open(call, entry).await?.entry
             }
             Err(absent) if absent.kind() == ErrorKind::NoSuchTable => {

@@ -220,7 +220,7 @@ impl Catalog {
         );
         let discovered = self.discovered_in(&namespace).await?;
         let mut tx = self.db.begin().await?;
-        self.forget(&mut tx, &discovered).await?;
+        self.forget_discovered(&mut tx, &discovered).await?;
         if !tx.delete_namespace(&namespace).await? {
             return Err(no_such_namespace(name));
         }

@@ -21,10 +21,8 @@ impl Catalog {
     /// files generated for it, and nothing else. Make one for each piece of work: it holds a read budget.
     pub async fn table_reader(&self, table: &Loaded) -> Result<TableReader> {
         let entry = &table.entry;
-        let generated = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
-        let generated = generated.filter(|_| entry.kind == Kind::Delta);
-        let areas: Vec<_> = entry.areas().chain(generated).collect();
-        let (store, metadata) = (self.store_of(areas).await?, table.document.table().await?.clone());
+        let store = self.store_of(entry.iceberg_areas()).await?;
+        let metadata = table.document.table().await?.clone();
         let paths = if entry.kind == Kind::IcebergFolder && ShortcutOptions::of(entry)?.moved {
             PathResolver::moved(store, &metadata.location, entry.area.folder.clone())
         } else {

@@ -37,6 +37,11 @@ impl Kind {
             Self::Remote => "remote",
         }
     }
+
+    pub(super) fn of(row: &Row) -> Result<Self> {
+        let kind = row.get::<String>("kind")?;
+        Self::ALL.into_iter().find(|known| known.as_str() == kind).ok_or_else(damaged)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,6 +143,16 @@ impl Entry {
         std::iter::once(&self.area).chain(&self.extra_areas)
     }
 
+    /// Where its view in the other format is, once a conversion has succeeded.
+    pub fn generated_area(&self) -> Option<&Area> {
+        self.conversion.as_ref()?.output.as_ref()
+    }
+
+    /// What an Iceberg reader needs: its own areas, and then a Delta table's generated metadata.
+    pub fn iceberg_areas(&self) -> Vec<&Area> {
+        self.areas().chain(self.generated_area().filter(|_| self.kind == Kind::Delta)).collect()
+    }
+
     pub fn is_discovered(&self) -> bool {
         self.shortcut.as_ref().is_some_and(|shortcut| shortcut.discovered)
     }
@@ -159,10 +174,12 @@ macro_rules! select_entries {
     };
 }
 
+fn damaged() -> Error {
+    Error::internal("A stored table is damaged, or was written by a newer Sandur")
+}
+
 fn entry(row: &Row) -> Result<Entry> {
-    let damaged = || Error::internal("A stored table is damaged, or was written by a newer Sandur");
-    let kind = row.get::<String>("kind")?;
-    let kind = Kind::ALL.into_iter().find(|known| known.as_str() == kind).ok_or_else(damaged)?;
+    let kind = Kind::of(row)?;
     let mut areas = row.json::<Vec<Area>>("areas")?.into_iter();
     let identifier = Identifier {
         namespace: NamespaceName::from_path(&row.get::<String>("path")?)?,
@@ -313,7 +330,6 @@ impl Db {
             .await
     }
 
-    /// Removes an entry that isn't live, and so frees its folders.
     /// As [`Tx::swap_entry`] and a commit, in one statement, for a live entry of which only the pointer changed.
     pub async fn move_pointer(&self, entry: &Entry) -> Result<bool> {
         let mut connection = self.writers.acquire().await.map_err(failed)?;
@@ -326,6 +342,7 @@ impl Db {
         Ok(moved.run(&mut *connection).await.map_err(unconfirmed)? == 1)
     }
 
+    /// Removes an entry that isn't live, and so frees its folders.
     pub async fn forget_entry(&self, id: Id) -> Result<()> {
         sql("DELETE FROM entries WHERE id = $1 AND state <> 'live'").id(id).run(&self.writers).await.map(drop)
     }

@@ -73,7 +73,7 @@ impl Db {
             let id = row.id("id")?;
             Ok(TableAround {
                 folder: row.location("folder")?,
-                kind: serde_json::from_value(row.get::<String>("kind")?.into()).map_err(Error::internal)?,
+                kind: Kind::of(row)?,
                 lineage: row
                     .json::<Option<Vec<Id>>>("lineage")?
                     .map_or_else(Vec::new, |above| [&above[..], &[id]].concat()),

@@ -108,7 +108,7 @@ fn object(row: &Row) -> Result<Object> {
         return Ok(Object { name: ObjectName::Namespace(warehouse, namespace), lineage });
     };
     lineage.push(row.id("object_id")?);
-    let is_view = row.get::<String>("kind")? == Kind::View.as_str();
+    let is_view = Kind::of(row)? == Kind::View;
     let named = if is_view { ObjectName::View } else { ObjectName::Table };
     Ok(Object { name: named(warehouse, Identifier { namespace, name }), lineage })
 }

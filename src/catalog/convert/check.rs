@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use object_store::memory::InMemory;
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::direction::snapshot_of;
 use super::log::{ConversionError, Status};
-use super::{from_delta, to_delta};
+use super::{from_delta, output, to_delta};
 use crate::catalog::shortcuts::{Content, Detector, LinkedIceberg, ShortcutOptions};
 use crate::clock::now_ms;
 use crate::error::{Error, Result};
@@ -95,12 +94,11 @@ impl Checker {
 
     async fn convert(&self, table: &Location) -> Result<(String, Vec<Note>)> {
         let source = self.store.confined_to(table)?.and(&self.extra_roots);
-        let output_folder = Location::parse("file:///check")?;
-        let output = Store::new(output_folder.clone(), Arc::new(InMemory::new()));
         if self.pinned.is_some() || self.detector().expect_table(table).await? == Kind::IcebergFolder {
             let look = Look::at(&source, table, self.pinned.as_ref()).await?;
             let linked = LinkedIceberg::read(look, source, table, &self.options).await?;
             let version = snapshot_of(&linked.table);
+            let (output, output_folder) = output::in_memory()?;
             let converted = to_delta::convert(to_delta::Request {
                 table: TableReader::new(Arc::new(linked.table), linked.paths, ReadBudget::default()),
                 folder: table.clone(),
@@ -119,18 +117,8 @@ impl Checker {
             .await?;
             return Ok((version, [linked.notes, converted.notes].concat()));
         }
-        let converted = from_delta::convert(from_delta::Request {
-            source,
-            folder: table.clone(),
-            output,
-            output_folder,
-            table_uuid: Uuid::new_v4(),
-            options: self.options.to_iceberg()?,
-            previous: None,
-            footer_budget: usize::MAX,
-            now_ms: now_ms(),
-        })
-        .await?;
+        let request = from_delta::Request::in_memory(source, table, self.options.to_iceberg()?)?;
+        let converted = from_delta::convert(request).await?;
         Ok((converted.mark.version.to_string(), converted.notes))
     }
 }

@@ -1,10 +1,12 @@
 //! An Iceberg table as the folder that a Delta reader expects: a log, deletion vectors and data files.
 
+use std::ops::Deref;
+
 use super::log::ConversionLog;
 use super::output::is_lost;
 use super::record::Record;
 use super::refresh::Effort;
-use super::to_delta::{Contents, DeltaFile};
+use super::to_delta::Contents;
 use crate::access::Call;
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -30,43 +32,17 @@ impl DeltaView {
         &self.store
     }
 
-    pub fn version(&self) -> u64 {
-        self.contents.version()
-    }
-
-    /// The commits, checkpoints and `_last_checkpoint` whose path (`_delta_log/…`) sorts after `after`, in
-    /// order. They start at version 0 or at a checkpoint. Only `_last_checkpoint` ever changes its content.
-    pub fn log_files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
-        self.contents.log_files(after)
-    }
-
-    /// The deletion-vector files of every version in the log whose path sorts after `after`, in order.
-    pub fn vector_files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
-        self.contents.vector_files(after)
-    }
-
-    /// The three listings above as one, in order.
-    pub fn files<'a>(&'a self, after: &'a str) -> impl Iterator<Item = DeltaFile> + Send + 'a {
-        self.contents.files(after)
-    }
-
-    /// A log file, or a data or vector file of any version in the log. Nothing else is ever found.
-    pub fn file(&self, path: &str) -> Option<DeltaFile> {
-        self.contents.file(path)
-    }
-
-    pub fn resolve(&self, path: &str) -> Option<Location> {
-        self.file(path).map(|file| file.location)
-    }
-
-    /// A data file of the newest version that isn't really at its path in the table's folder, if any is.
-    pub fn file_outside_folder(&self) -> Option<Location> {
-        self.contents.file_outside_folder()
-    }
-
     /// Its `Display` is the text of `latest_conversion_log.txt`.
     pub fn conversion_log(&self) -> Result<ConversionLog> {
         ConversionLog::of(&self.entry)
+    }
+}
+
+impl Deref for DeltaView {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        &self.contents
     }
 }
 
@@ -104,8 +80,7 @@ impl Catalog {
     }
 
     async fn delta_view(&self, entry: Entry, state: &Location) -> Result<DeltaView> {
-        let output = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
-        let output = output.ok_or_else(|| Error::internal("A conversion has no folder"))?;
+        let output = entry.generated_area().ok_or_else(|| Error::internal("A conversion has no folder"))?;
         let store = self.store_of(entry.areas().chain([output])).await?.read_only();
         let contents = self.delta_views.open(&store, state).await?;
         Ok(DeltaView { entry, store, contents })

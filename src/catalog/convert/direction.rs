@@ -89,7 +89,7 @@ impl Catalog {
         entry: &Entry,
         known: Option<&Mark>,
     ) -> Result<(Mark, Option<Arc<Log>>)> {
-        if entry.conversion.as_ref().is_none_or(|conversion| conversion.output.is_none()) {
+        if entry.generated_area().is_none() {
             // Checked on every look, so that the remedy works without a new commit to the source.
             self.new_output_area(entry).await?;
         }
@@ -152,7 +152,7 @@ impl Catalog {
 
     /// Once chosen the folder stays, since the state in it is what keeps ids stable.
     async fn output_area(&self, entry: &Entry) -> Result<Area> {
-        match entry.conversion.as_ref().and_then(|conversion| conversion.output.clone()) {
+        match entry.generated_area().cloned() {
             Some(area) => Ok(area),
             None => self.new_output_area(entry).await,
         }

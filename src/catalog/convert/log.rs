@@ -14,7 +14,7 @@ use crate::catalog::{Catalog, Page, PageRequest, Sort};
 use crate::clock::format_ms;
 use crate::error::{Error, Result};
 use crate::names::{Identifier, NamespaceName};
-use crate::state::{Entry, Warehouse};
+use crate::state::Entry;
 use crate::translate::Note;
 
 /// Parts a page's key: no name holds it, and it sorts before the separator of a namespace's levels.
@@ -219,27 +219,5 @@ impl Catalog {
             entry.lineage.contains(&root) && call.caller.sees(&entry.lineage) && wanted(entry)
         })
         .await
-    }
-
-    async fn follow_folders_below(
-        &self,
-        call: &Call,
-        warehouse: &Warehouse,
-        root: crate::state::Id,
-    ) -> Result<()> {
-        // Shortcuts first, since following them is what finds the namespaces inside.
-        for discovered in [false, true] {
-            for namespace in self.db.linked_namespaces(warehouse.id).await? {
-                let due = namespace.link.as_ref().is_some_and(|link| link.discovered == discovered);
-                if due
-                    && namespace.lineage.contains(&root)
-                    && call.caller.sees(&namespace.lineage)
-                    && let Err(error) = self.follow_folder(&namespace).await
-                {
-                    tracing::warn!(namespace = %namespace.name, %error, "cannot look at a followed folder");
-                }
-            }
-        }
-        Ok(())
     }
 }

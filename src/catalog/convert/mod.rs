@@ -17,9 +17,7 @@ pub use crate::translate::to_delta::mirror_form;
 pub use check::{Checker, Verdict};
 pub use delta_view::DeltaView;
 pub use log::{ConversionError, ConversionLog, Status, code_of};
-pub use to_delta::DeltaFile;
-
-pub use to_delta::VECTOR_FOLDER;
+pub use to_delta::{DeltaFile, VECTOR_FOLDER};
 
 use super::shortcuts::{OnFailure, ShortcutOptions};
 use super::{Catalog, Loaded, Sort};
@@ -47,8 +45,7 @@ impl Catalog {
     async fn open_published(&self, entry: Entry) -> Result<Loaded> {
         let record = Record::of(&entry)?;
         let pointer = &self.servable(&entry, &record).await?.pointer;
-        let output = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
-        let mut document = self.document(pointer, Sort::Table, output).await?;
+        let mut document = self.document(pointer, Sort::Table, entry.generated_area()).await?;
         if let Some(failure) = &record.failure {
             let code = log::code_of(&failure.error).to_owned();
             let key = Pointer { hash: format!("{} {code}", pointer.hash), ..pointer.clone() };

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use moka::policy::EvictionPolicy;
+use object_store::memory::InMemory;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -59,6 +60,12 @@ pub fn lost(cause: impl std::fmt::Display) -> Error {
 
 pub fn is_lost(error: &Error) -> bool {
     error.code() == Some(LOST)
+}
+
+/// A store for files that are never published, and its one folder, in which no table's files can lie.
+pub fn in_memory() -> Result<(Store, Location)> {
+    let folder = Location::parse(&format!("file:///{}", Uuid::new_v4()))?;
+    Ok((Store::new(folder.clone(), Arc::new(InMemory::new())), folder))
 }
 
 impl Output {
@@ -165,7 +172,7 @@ impl Output {
             ledger.failure.clone().map_or(Ok(()), Err)?;
             ledger.written.iter().cloned().partition(|file| unneeded.remove(file))
         };
-        self.delete(short_lived).await;
+        self.store.delete_unused(short_lived).await;
         Ok((written, unneeded.into_iter().collect()))
     }
 
@@ -173,20 +180,11 @@ impl Output {
         lock(&self.ledger).failure.get_or_insert_with(|| Error::internal("The conversion has failed"));
         self.settle().await;
         let written = std::mem::take(&mut lock(&self.ledger).written);
-        self.delete(written).await;
+        self.store.delete_unused(written).await;
     }
 
     async fn settle(&self) {
         self.uploads.close();
         self.uploads.wait().await;
-    }
-
-    async fn delete(&self, files: Vec<Location>) {
-        let delete = |file: Location| async move {
-            if let Err(error) = self.store.delete(&file).await {
-                tracing::warn!(%file, %error, "Cannot remove a generated file that nothing needs");
-            }
-        };
-        stream::iter(files).for_each_concurrent(CONCURRENT_REQUESTS, delete).await;
     }
 }

@@ -50,8 +50,8 @@ impl Catalog {
             _ => self.published_delta_view(entry.clone()).await.ok().flatten(),
         };
         let is_generated = |view: &DeltaView| {
-            let output = view.entry().conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
-            output.zip(view.resolve(path)).is_some_and(|(output, file)| output.folder.contains(&file))
+            let found = view.entry().generated_area().zip(view.file(path));
+            found.is_some_and(|(generated, file)| generated.folder.contains(&file.location))
         };
         let view = match (published, lookup) {
             (Some(view), Lookup::First) => view,

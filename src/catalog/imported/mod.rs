@@ -2,11 +2,6 @@
 
 mod arrival;
 
-use std::sync::Arc;
-
-use object_store::memory::InMemory;
-use uuid::Uuid;
-
 pub use arrival::Arrival;
 
 use super::Catalog;
@@ -16,7 +11,6 @@ use super::namespaces::refuse_if_read_only;
 use super::properties::reconfigures_reader;
 use super::shortcuts::ShortcutOptions;
 use crate::access::{Call, Level};
-use crate::clock::now_ms;
 use crate::error::{Error, Result};
 use crate::names::Identifier;
 use crate::state::{Area, Entry, Id, Kind, StoredConnection, Tx, Warehouse};
@@ -33,21 +27,8 @@ pub async fn translate_in_memory(
     folder: &Location,
     options: &ShortcutOptions,
 ) -> Result<(Converted, Store)> {
-    let table_uuid = Uuid::new_v4();
-    let output_folder = Location::parse(&format!("file:///{table_uuid}"))?;
-    let output = Store::new(output_folder.clone(), Arc::new(InMemory::new()));
-    let both = source.and(&output);
-    let request = from_delta::Request {
-        source,
-        folder: folder.clone(),
-        output,
-        output_folder,
-        table_uuid,
-        options: options.to_iceberg()?,
-        previous: None,
-        footer_budget: usize::MAX,
-        now_ms: now_ms(),
-    };
+    let request = from_delta::Request::in_memory(source, folder, options.to_iceberg()?)?;
+    let both = request.source.and(&request.output);
     Ok((Box::pin(from_delta::convert(request)).await?, both))
 }
 

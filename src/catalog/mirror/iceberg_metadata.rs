@@ -103,8 +103,7 @@ impl Catalog {
             return Ok(kept.clone());
         }
 
-        let output = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
-        let output = output.ok_or_else(|| Error::internal("A conversion has no folder"))?;
+        let output = entry.generated_area().ok_or_else(|| Error::internal("A conversion has no folder"))?;
         let (originals, table) = (self.store_of([output]).await?, loaded.document.table().await?);
         let mut copier = Copier::new(table.clone(), &originals, &output.folder, folder, &files, is_untouched);
         if !entry.extra_areas.is_empty() {

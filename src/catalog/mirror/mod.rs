@@ -8,6 +8,7 @@ mod folder;
 mod follow;
 mod iceberg_files;
 mod iceberg_metadata;
+mod round;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,7 +16,7 @@ use utoipa::ToSchema;
 pub(super) use follow::Followers;
 
 use super::connections::Purpose;
-use super::convert::ConversionError;
+use super::convert::{ConversionError, Status};
 use super::shortcuts::Format;
 use super::{Catalog, Sort};
 use crate::access::{Call, Level};
@@ -69,7 +70,7 @@ pub struct Mirror {
     format: Format,
     location: Location,
     poll_seconds: i64,
-    status: super::convert::Status,
+    status: Status,
     /// When the folder was last compared with the table.
     checked_at: Option<String>,
     /// The newest Delta version in the folder, or the N of its newest `vN.metadata.json`.
@@ -81,7 +82,6 @@ pub struct Mirror {
 
 impl Mirror {
     fn of(entry: &Entry, stored: &StoredMirror, record: Record) -> Self {
-        use super::convert::Status;
         Self {
             format: if entry.kind == Kind::Delta { Format::Iceberg } else { Format::Delta },
             location: stored.area.folder.clone(),

@@ -41,7 +41,7 @@ impl Catalog {
         });
         if !known.tables.is_empty() || !known.namespaces.is_empty() {
             let mut tx = self.db.begin().await?;
-            self.forget(&mut tx, &known).await?;
+            self.forget_discovered(&mut tx, &known).await?;
             tx.commit().await?;
         }
         for (folder, content) in found {
@@ -50,6 +50,29 @@ impl Catalog {
                 Ok(Content::Tables) => self.add_namespace(namespace, link, folder).await?,
                 Ok(Content::Nothing) => {}
                 Err(error) => tracing::warn!(%folder, %error, "cannot tell whether a folder is a table"),
+            }
+        }
+        Ok(())
+    }
+
+    /// Follows each folder that the caller sees in the warehouse or namespace `root`. A failure is only logged.
+    pub(in crate::catalog) async fn follow_folders_below(
+        &self,
+        call: &Call,
+        warehouse: &Warehouse,
+        root: Id,
+    ) -> Result<()> {
+        // Shortcuts first, since following them is what finds the namespaces inside.
+        for discovered in [false, true] {
+            for namespace in self.db.linked_namespaces(warehouse.id).await? {
+                let due = namespace.link.as_ref().is_some_and(|link| link.discovered == discovered);
+                if due
+                    && namespace.lineage.contains(&root)
+                    && call.caller.sees(&namespace.lineage)
+                    && let Err(error) = self.follow_folder(&namespace).await
+                {
+                    tracing::warn!(namespace = %namespace.name, %error, "cannot look at a followed folder");
+                }
             }
         }
         Ok(())
@@ -171,7 +194,11 @@ impl Catalog {
     }
 
     /// A discovered namespace in which someone has made something stays, as an ordinary one.
-    pub(in crate::catalog) async fn forget(&self, tx: &mut Tx, discovered: &Discovered) -> Result<()> {
+    pub(in crate::catalog) async fn forget_discovered(
+        &self,
+        tx: &mut Tx,
+        discovered: &Discovered,
+    ) -> Result<()> {
         for table in &discovered.tables {
             self.remove_entry(tx, table.id).await?;
         }

@@ -185,7 +185,7 @@ impl Catalog {
             discovered: false,
         };
         let mut tx = self.db.begin().await?;
-        self.forget(&mut tx, &outdated).await?;
+        self.forget_discovered(&mut tx, &outdated).await?;
         let (namespace, _) = ensure_levels(&mut tx, warehouse.id, name).await?;
         tx.update_namespace(&Namespace { link: Some(link), ..namespace }).await?;
         tx.commit().await

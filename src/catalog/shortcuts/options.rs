@@ -53,13 +53,21 @@ pub enum Format {
 
 impl Default for ShortcutOptions {
     fn default() -> Self {
+        let from_delta::Options {
+            format_version,
+            history,
+            backfill,
+            time_zone,
+            ignore_stats,
+            keep_unsafe_columns,
+        } = from_delta::Options::default();
         Self {
-            format_version: 2,
-            history: 100,
-            backfill: false,
-            time_zone: None,
-            ignore_stats: false,
-            keep_unsafe_columns: false,
+            format_version,
+            history,
+            backfill,
+            time_zone: time_zone.map(|zone| zone.name().to_owned()),
+            ignore_stats,
+            keep_unsafe_columns,
             on_failure: OnFailure::Refuse,
             source_format: None,
             extra_roots: Vec::new(),

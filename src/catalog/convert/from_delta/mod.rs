@@ -23,6 +23,7 @@ use uuid::Uuid;
 use self::conversion::Conversion;
 pub use self::verify::{CheckedAhead, check_ahead};
 use super::output::{self, Output, RecentFiles};
+use crate::clock::now_ms;
 use crate::delta::Log;
 pub use crate::delta::Mark;
 use crate::error::Result;
@@ -55,6 +56,22 @@ pub struct Request {
 }
 
 impl Request {
+    /// A first conversion that checks every footer, and writes to memory only.
+    pub fn in_memory(source: Store, folder: &Location, options: Options) -> Result<Self> {
+        let (output, output_folder) = output::in_memory()?;
+        Ok(Self {
+            source,
+            folder: folder.clone(),
+            output,
+            output_folder,
+            table_uuid: Uuid::new_v4(),
+            options,
+            previous: None,
+            footer_budget: usize::MAX,
+            now_ms: now_ms(),
+        })
+    }
+
     fn open_output(&self, recent: Option<RecentFiles>) -> Arc<Output> {
         Arc::new(Output::new(self.output.clone(), self.output_folder.clone()).with_recent(recent))
     }

@@ -57,16 +57,20 @@ impl Contents {
         self.state.newest().map_or(0, |newest| newest.number)
     }
 
+    /// The commits, checkpoints and `_last_checkpoint` whose path (`_delta_log/…`) sorts after `after`, in
+    /// order. They start at version 0 or at a checkpoint. Only `_last_checkpoint` ever changes its content.
     pub fn log_files<'a>(&'a self, after: &'a str) -> Files<'a> {
         Box::new(self.state.log_files().filter(move |file| file.path.as_str() > after).cloned())
     }
 
+    /// The deletion-vector files of every version in the log whose path sorts after `after`, in order.
     pub fn vector_files<'a>(&'a self, after: &'a str) -> Files<'a> {
         let files = self.state.vector_files.values().filter(|file| file.path.as_str() > after);
         Box::new(files.sorted_by_key(|&file| &file.path).cloned())
     }
 
-    pub fn data_files<'a>(&'a self, after: &'a str) -> Files<'a> {
+    /// Those of the newest version.
+    fn data_files<'a>(&'a self, after: &'a str) -> Files<'a> {
         let of_pack = |pack: &'a Arc<Pack>| {
             let live = pack.after(after).iter().filter(|file| self.index.is_live(file));
             Box::new(live.filter_map(|file| shown(&pack.folder, file))) as Files
@@ -74,10 +78,12 @@ impl Contents {
         in_order(self.index.packs.iter().map(of_pack).collect())
     }
 
+    /// The log, the vectors and the data files as one listing, in order.
     pub fn files<'a>(&'a self, after: &'a str) -> Files<'a> {
         in_order(vec![self.log_files(after), self.vector_files(after), self.data_files(after)])
     }
 
+    /// A log file, or a data or vector file of any version in the log. Nothing else is ever found.
     pub fn file(&self, path: &str) -> Option<DeltaFile> {
         let oldest = self.state.log.first()?.number;
         self.index.find(path, oldest).and_then(|(folder, file)| shown(folder, file)).or_else(|| {
@@ -89,6 +95,7 @@ impl Contents {
         })
     }
 
+    /// A data file of the newest version that isn't really at its path in the table's folder, if any is.
     pub fn file_outside_folder(&self) -> Option<Location> {
         self.index.live_files().find_map(|(_, file)| file.elsewhere.clone())
     }

@@ -90,7 +90,7 @@ pub async fn convert(request: Request) -> Result<Converted> {
 }
 
 async fn attempt(request: &Request, anew: bool) -> Result<Converted> {
-    let output = Arc::new(Output::new(request.output.clone(), request.output_folder.clone()));
+    let output = Output::new(request.output.clone(), request.output_folder.clone());
     let converted = Conversion::run(request, &output, anew).await;
     if converted.is_err() {
         output.remove_all().await;

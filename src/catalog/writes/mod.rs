@@ -1,15 +1,16 @@
 //! What Sandur needs when it is itself the writer of a table, of any kind.
 
+mod site;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
-use futures::TryStreamExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::connections::Purpose;
-use super::folders::update_claims;
-use super::namespaces::{ensure_levels, refuse_if_read_only};
+pub use site::Site;
+
+use super::namespaces::refuse_if_read_only;
 use super::overlap::Turn;
-use super::shortcuts::{Detector, ShortcutOptions};
+use super::shortcuts::ShortcutOptions;
 use super::{Catalog, Change, Edit};
 use crate::access::{Call, Level};
 use crate::clock::now_ms;
@@ -18,8 +19,7 @@ use crate::iceberg::folder::{self, Look};
 use crate::iceberg::manifest::ReadBudget;
 use crate::iceberg::produce::Proposal;
 use crate::iceberg::scan::{PathResolver, TableReader};
-use crate::names::Identifier;
-use crate::state::{Area, Entry, Id, Kind, NewEntry, Shortcut, State};
+use crate::state::{Entry, Kind};
 use crate::storage::{Location, Store};
 
 /// A table that the caller may write to, as the database has it now.
@@ -37,25 +37,6 @@ pub struct IcebergBase {
     hadoop: Option<(Location, u64)>,
     /// Goes to the first commit on this base.
     turn: Mutex<Option<Turn>>,
-}
-
-/// A folder in which the caller may make a table that the folder itself decides the version of.
-pub struct Site {
-    pub store: Store,
-    /// The kind of the table that is there already.
-    pub found: Option<Kind>,
-    /// Whether there are any files.
-    pub is_occupied: bool,
-    area: Area,
-    id: Id,
-    warehouse: Id,
-    is_owned: bool,
-}
-
-impl Site {
-    pub fn folder(&self) -> &Location {
-        &self.area.folder
-    }
 }
 
 impl Catalog {
@@ -171,80 +152,5 @@ impl Catalog {
     pub async fn announce(&self, table: &Writable, base: &IcebergBase, commits: u64) -> Result<()> {
         let Some((_, version)) = &base.hadoop else { return Ok(()) };
         folder::move_hint(&table.store, &table.entry.area.folder, version.saturating_add(commits)).await
-    }
-
-    /// Checks that the caller may make `identifier`, at `location` or else in the warehouse. Writes nothing.
-    pub async fn site(
-        &self,
-        call: &Call,
-        warehouse: &str,
-        identifier: &Identifier,
-        location: Option<&Location>,
-        may_make_namespace: bool,
-    ) -> Result<Site> {
-        let warehouse = self.warehouse(call, warehouse).await?;
-        match self.place_for(call, &warehouse, identifier).await {
-            Err(absent) if may_make_namespace && absent.kind() == ErrorKind::NoSuchNamespace => {
-                match self.require_manage_at(call, &warehouse, &identifier.namespace).await {
-                    Ok(nearest) => nearest.iter().try_for_each(refuse_if_read_only)?,
-                    Err(error) => return Err(if error.is_transient() { error } else { absent }),
-                }
-            }
-            place => drop(place?),
-        }
-        let id = Id::generate();
-        let area = match location {
-            Some(folder) => self.reach(call, folder, Purpose::Own).await?,
-            None => Area { folder: warehouse.area.folder.join(&id.to_string())?, ..warehouse.area.clone() },
-        };
-        let (store, mut found, mut is_occupied) = (self.store_of([&area]).await?, None, false);
-        if let Some(folder) = location {
-            self.check_linkable(folder).await?;
-            is_occupied = store.list(folder).try_next().await?.is_some();
-        }
-        if is_occupied {
-            found = Detector { store: &store, options: &ShortcutOptions::default() }
-                .table_at(&area.folder)
-                .await?;
-        }
-        Ok(Site {
-            store,
-            found,
-            is_occupied,
-            area,
-            id,
-            warehouse: warehouse.id,
-            is_owned: location.is_none(),
-        })
-    }
-
-    /// Names the table that is now at `site`: as owned in the warehouse, and elsewhere as a shortcut. False
-    /// if the name has been taken.
-    pub async fn enter(&self, call: &Call, identifier: &Identifier, site: &Site, kind: Kind) -> Result<bool> {
-        let options = serde_json::to_value(ShortcutOptions::default()).map_err(Error::internal)?;
-        let mut tx = self.db.begin().await?;
-        let (namespace, _) = ensure_levels(&mut tx, site.warehouse, &identifier.namespace).await?;
-        let entry = Entry {
-            shortcut: (!site.is_owned).then_some(Shortcut {
-                linked_by_writer: true,
-                options,
-                discovered: false,
-                pinned: None,
-                remote: None,
-            }),
-            ..Entry::new(site.id, &namespace.lineage, identifier.clone(), kind, site.area.clone())
-        };
-        let new = NewEntry { entry: &entry, state: State::Live, created_by: &call.caller.id };
-        if !tx.insert_entry(new).await? {
-            drop(tx);
-            if site.is_owned {
-                self.delete_folder(&site.area, || Ok(())).await?;
-            }
-            return Ok(false);
-        }
-        if site.is_owned {
-            update_claims(&mut tx, None, &entry).await?;
-        }
-        tx.commit().await.map(|()| true)
     }
 }

@@ -3,28 +3,19 @@
 //! A dropped table holds neither its name nor its folders. A restore, a purge and a new owner of a folder
 //! each remove its record in the transaction that claims the folders, so only one of them happens.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+mod files;
 
-use futures::{StreamExt, TryStreamExt, stream};
-
-use super::folders::{outermost, update_claims};
+use super::folders::update_claims;
 use super::purge::Purge;
 use super::{Catalog, Page, PageRequest, Sort};
 use crate::access::{Call, Level};
 use crate::clock::now_ms;
-use crate::delta::{self, Log, path_hash};
 use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::folder::Look;
-use crate::iceberg::manifest::{ManifestFile, ReadBudget};
-use crate::iceberg::scan::{PathResolver, TableReader};
 use crate::jobs::Jobs;
 use crate::names::{Identifier, NamespaceName};
-use crate::state::{DroppedTable, Entry, Id, Kind, NewEntry, State, Tx, Warehouse};
-use crate::storage::{Location, Store};
+use crate::state::{DroppedTable, Entry, Id, NewEntry, State, Tx, Warehouse};
 
 const GIVEN_UP_PER_ROUND: i64 = 10_000;
-const CONCURRENT_MANIFESTS: usize = 8;
 
 fn absent(id: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::NotFound, format!("Dropped table does not exist: {id}"))
@@ -130,24 +121,6 @@ impl Catalog {
         tx.commit_with(call.receipt(), entry).await
     }
 
-    /// Fails unless every file of the newest version, and of each branch and tag, is there.
-    async fn check_files(&self, entry: &Entry) -> Result<()> {
-        let (store, folder) = (self.store_of(entry.areas()).await?.read_only(), &entry.area.folder);
-        let present = Present::in_folders(&store, outermost(entry)).await?;
-        let metadata = match (&entry.pointer, entry.kind) {
-            (_, Kind::Delta) => return present.check_delta(&store, folder).await,
-            (Some(pointer), _) => {
-                // Its content may be cached.
-                present.check(&Location::parse(&pointer.location)?)?;
-                self.document(pointer, Sort::Table, entry.areas()).await?.table().await?.clone()
-            }
-            (None, _) => Arc::new(Look::at(&store, folder, None).await?.read().await?.table),
-        };
-        present
-            .check_iceberg(&TableReader::new(metadata, PathResolver::new(store), ReadBudget::default()))
-            .await
-    }
-
     /// Ends the time in which a table can be restored, and starts its purge if one was asked for.
     pub async fn give_up_dropped_table(&self, call: &Call, warehouse: &str, id: &str) -> Result<()> {
         let dropped = self.managed_dropped_table(call, &self.warehouse(call, warehouse).await?, id).await?;
@@ -182,66 +155,5 @@ impl Catalog {
         tx.commit_with(call.receipt(), ()).await?;
         self.jobs.wake();
         Ok(true)
-    }
-}
-
-/// The [`path_hash`] of each file in a table's folders.
-struct Present(HashSet<u128>);
-
-impl Present {
-    async fn in_folders(store: &Store, folders: Vec<&Location>) -> Result<Self> {
-        let mut present = HashSet::new();
-        for folder in folders {
-            let mut files = store.list(folder);
-            while let Some(file) = files.try_next().await? {
-                present.insert(path_hash(file.location.as_str()));
-            }
-        }
-        Ok(Self(present))
-    }
-
-    fn check(&self, file: &Location) -> Result<()> {
-        if self.0.contains(&path_hash(file.as_str())) {
-            return Ok(());
-        }
-        Err(Error::refused("file-missing", format!("{file} does not exist. Restore it from a backup first")))
-    }
-
-    async fn check_delta(&self, store: &Store, folder: &Location) -> Result<()> {
-        let log = Log::list_recent(store, folder).await?;
-        let mut batches = delta::Snapshot::open(store, &log, log.mark()?.version).await?.files();
-        while let Some(batch) = batches.try_next().await? {
-            for (_, add) in batch {
-                self.check(&delta::resolve(folder, &add.path)?)?;
-                let vector = add.deletion_vector.map(|vector| vector.file(folder)).transpose()?;
-                vector.flatten().iter().try_for_each(|file| self.check(file))?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn check_iceberg(&self, reader: &TableReader) -> Result<()> {
-        let (table, mut seen) = (reader.metadata(), HashSet::new());
-        for reference in table.refs.values() {
-            let Some(snapshot) = table.snapshot(reference.snapshot_id) else { continue };
-            let mut manifests = reader.manifests(snapshot).await?;
-            manifests.retain(|manifest| seen.insert(path_hash(&manifest.path)));
-            let checks: Vec<_> =
-                manifests.iter().map(|manifest| self.check_manifest(reader, manifest)).collect();
-            stream::iter(checks).buffer_unordered(CONCURRENT_MANIFESTS).try_collect::<()>().await?;
-        }
-        Ok(())
-    }
-
-    async fn check_manifest(&self, reader: &TableReader, manifest: &ManifestFile) -> Result<()> {
-        let mut files = reader.live_files(vec![manifest.clone()], false);
-        loop {
-            match files.try_next().await {
-                Ok(Some(file)) => self.check(&file.location)?,
-                // Engines can add files from outside the table's folders, which we can't reach.
-                Err(error) if error.code() != Some("path-outside-table") => return Err(error),
-                _ => return Ok(()),
-            }
-        }
     }
 }
