@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StructArray};
 use arrow::compute::{cast, filter_record_batch, is_not_null};
-use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
 use arrow::json::{LineDelimitedWriter, WriterBuilder};
 use bytes::Bytes;
@@ -18,7 +18,6 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
-use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
@@ -28,6 +27,7 @@ use super::stats::StatsWriter;
 use super::{Add, DeletionVector, FileKey, damaged};
 use crate::cpu::compute;
 use crate::error::{Error, Result};
+use crate::int96::arrow_metadata;
 use crate::storage::{Location, Store, failed};
 
 const CODE: &str = "damaged-checkpoint";
@@ -53,8 +53,8 @@ impl CheckpointFile {
         if !chunks.all(|chunk| lies_within(chunk, size)) {
             return Err(damaged(CODE, &location, "its footer points outside it"));
         }
-        let metadata = decoding(|| arrow_metadata(Arc::new(metadata)))
-            .map_err(|cause| damaged(CODE, &location, cause))?;
+        let metadata =
+            decoding(|| arrow_metadata(metadata)).map_err(|cause| damaged(CODE, &location, cause))?;
         Ok(Self { store, location, metadata })
     }
 
@@ -175,37 +175,6 @@ fn ours(file: &Location, error: ParquetError) -> Error {
         _ => None,
     }
     .unwrap_or_else(|| damaged(CODE, file, error))
-}
-
-/// Reads INT96 as microseconds: as nanoseconds, years outside 1677-2262 would wrap into wrong bounds.
-fn arrow_metadata(parquet: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
-    fn in_micros(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
-        let data_type = match field.data_type() {
-            DataType::Struct(fields) => {
-                DataType::Struct(fields.iter().map(|f| in_micros(f, is_int96)).collect())
-            }
-            DataType::List(element) => DataType::List(in_micros(element, is_int96)),
-            DataType::Map(entries, sorted) => DataType::Map(in_micros(entries, is_int96), *sorted),
-            leaf => match is_int96.next() {
-                Some(true) => DataType::Timestamp(TimeUnit::Microsecond, None),
-                _ => leaf.clone(),
-            },
-        };
-        Arc::new(field.as_ref().clone().with_data_type(data_type))
-    }
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let plain = ArrowReaderMetadata::try_new(parquet.clone(), options)?;
-    let leaves = plain.parquet_schema().columns();
-    let mut is_int96 = leaves.iter().map(|leaf| leaf.physical_type() == PhysicalType::INT96);
-    if !is_int96.clone().any(|is_int96| is_int96) {
-        return Ok(plain);
-    }
-    let fields: Vec<_> =
-        plain.schema().fields().iter().map(|field| in_micros(field, &mut is_int96)).collect();
-    ArrowReaderMetadata::try_new(
-        parquet,
-        ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
-    )
 }
 
 fn lines_of(batch: &RecordBatch, style: WriterBuilder) -> Result<Vec<u8>, ArrowError> {

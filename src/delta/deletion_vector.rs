@@ -3,6 +3,7 @@
 use bytes::{Buf, Bytes};
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use uuid::Uuid;
 
 use super::{damaged, resolve};
@@ -29,6 +30,15 @@ pub struct DeletionVector {
 }
 
 impl DeletionVector {
+    /// Some writers give a file without a vector a struct of nulls or empty strings.
+    pub(super) fn is_given(json: &Value) -> bool {
+        json["storageType"].as_str().is_some_and(|kind| !kind.is_empty())
+    }
+
+    pub(super) fn from_json(json: Value) -> serde_json::Result<Option<Self>> {
+        Self::is_given(&json).then(|| Self::deserialize(json)).transpose()
+    }
+
     pub(super) fn unique_id(&self) -> String {
         let offset = self.offset.map(|offset| format!("@{offset}")).unwrap_or_default();
         format!("{}{}{offset}", self.storage_type, self.path_or_inline_dv)
@@ -102,8 +112,12 @@ impl DeletionVector {
         let text = &self.path_or_inline_dv;
         let (prefix, encoded) = text.split_at_checked(text.len().checked_sub(ENCODED_UUID_LEN)?)?;
         let id = Uuid::from_slice(&z85::decode(encoded).ok()?).ok()?;
-        folder.join(prefix.trim_end_matches('/')).ok()?.join(&format!("deletion_vector_{id}.bin")).ok()
+        folder.join(prefix.trim_end_matches('/')).ok()?.join(&file_name(id)).ok()
     }
+}
+
+pub(super) fn file_name(id: Uuid) -> String {
+    format!("deletion_vector_{id}.bin")
 }
 
 fn unframe(mut framed: &[u8], size: usize) -> Result<&[u8], String> {

@@ -34,6 +34,8 @@ pub struct FileField {
     pub id: Option<i32>,
     #[serde(rename = "type")]
     pub kind: FileType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub form: Option<FileForm>,
     /// A struct's fields, a list's element, or a map's key and value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<FileField>,
@@ -63,10 +65,22 @@ pub enum FileType {
     Null,
 }
 
+/// What a [`FileType`] leaves open, and some readers go by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FileForm {
+    Text,
+    Binary,
+    FixedBinary,
+    /// An integer of 32 or 64 bits, whose greater half other readers take for negative.
+    Unsigned,
+}
+
 /// What the row groups say about a column outside lists and maps.
 #[derive(Debug)]
 pub struct LeafStats {
     pub path: Vec<String>,
+    is_int96: bool,
     /// The least and greatest value known to be in the file.
     pub range: Option<(Scalar, Scalar)>,
     /// Whether a null, and whether a value, is known to be in the file.
@@ -79,6 +93,11 @@ impl Footer {
     pub async fn read(store: &Store, file: &Location, size: u64) -> Result<Self> {
         let (footer, size) = read_metadata(store, file, Some(size), CODE, Self::from_metadata).await?;
         Ok(Self { size, ..footer })
+    }
+
+    /// Whether Spark shifts this column's old values as it reads them.
+    pub fn is_hybrid(&self, column: &LeafStats) -> bool {
+        self.is_hybrid_calendar || (column.is_int96 && self.has_hybrid_int96)
     }
 
     fn from_metadata(metadata: ParquetMetaData) -> Result<Self, String> {
@@ -151,7 +170,8 @@ fn file_field(field: &Type, depth: usize) -> Option<FileField> {
         return Some(single);
     }
     let (name, id) = (single.name.clone(), single.id);
-    Some(FileField { name, id, kind: FileType::List, children: vec![FileField { id: None, ..single }] })
+    let children = vec![FileField { id: None, ..single }];
+    Some(FileField { name, id, kind: FileType::List, form: None, children })
 }
 
 /// Follows Parquet's rules for the lists and maps of old writers too.
@@ -178,7 +198,20 @@ fn single_field(field: &Type, depth: usize) -> Option<FileField> {
             _ => (FileType::Struct, all(field)?),
         }
     };
-    Some(FileField { name: info.name().to_owned(), id: info.has_id().then(|| info.id()), kind, children })
+    let (name, id) = (info.name().to_owned(), info.has_id().then(|| info.id()));
+    Some(FileField { name, id, kind, form: form(field, kind), children })
+}
+
+fn form(field: &Type, kind: FileType) -> Option<FileForm> {
+    match (kind, field.get_basic_info().converted_type()) {
+        (_, ConvertedType::UINT_32 | ConvertedType::UINT_64) => Some(FileForm::Unsigned),
+        (FileType::Bytes, _) if field.get_physical_type() != PhysicalType::BYTE_ARRAY => {
+            Some(FileForm::FixedBinary)
+        }
+        (FileType::Bytes, ConvertedType::UTF8) => Some(FileForm::Text),
+        (FileType::Bytes, ConvertedType::NONE) => Some(FileForm::Binary),
+        _ => None,
+    }
 }
 
 fn leaf_type(leaf: &Type) -> FileType {
@@ -217,7 +250,8 @@ fn leaf_stats(metadata: &ParquetMetaData, leaf: usize) -> Option<LeafStats> {
         return None;
     }
     let path = column.path().parts().to_vec();
-    let mut found = LeafStats { path, range: None, has_null: false, has_value: false };
+    let is_int96 = column.physical_type() == PhysicalType::INT96;
+    let mut found = LeafStats { path, is_int96, range: None, has_null: false, has_value: false };
     for stats in metadata.row_groups().iter().filter_map(|group| group.columns().get(leaf)?.statistics()) {
         found.has_null |= stats.null_count_opt().is_some_and(|nulls| nulls > 0);
         let Some((min, max)) = range(stats, column.self_type()).filter(|(min, max)| min <= max) else {

@@ -10,7 +10,8 @@ use futures::TryStreamExt;
 use serde::Deserialize;
 use url::Url;
 
-use super::Mark;
+use super::write::{LAST_CHECKPOINT_PATH, commit_path};
+use super::{Mark, resolve};
 use crate::cpu::compute;
 use crate::error::{Error, Result};
 use crate::storage::{FileInfo, Location, Store};
@@ -40,7 +41,17 @@ pub(super) fn log_folder(folder: &Location) -> Result<Location> {
 }
 
 pub(super) fn commit_location(folder: &Location, version: u64) -> Result<Location> {
-    folder.join(&format!("_delta_log/{version:020}.json"))
+    folder.join(&commit_path(version))
+}
+
+/// Sidecars always lie in one folder, whatever else their paths say.
+pub(super) fn sidecar_location(folder: &Location, path: &str) -> Result<Location> {
+    resolve(&log_folder(folder)?.join("_sidecars")?, path.rsplit('/').next().unwrap_or(path))
+}
+
+/// Commits are JSON, and a checkpoint may be. The rest is Parquet.
+pub(super) fn is_json(file: &FileInfo) -> bool {
+    file.location.name().ends_with(".json")
 }
 
 impl Log {
@@ -182,7 +193,7 @@ async fn last_checkpoint_hint(store: &Store, folder: &Location) -> Result<Option
     struct Hint {
         version: u64,
     }
-    match store.get(&log_folder(folder)?.join("_last_checkpoint")?, MAX_HINT_BYTES).await {
+    match store.get(&folder.join(LAST_CHECKPOINT_PATH)?, MAX_HINT_BYTES).await {
         Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok().map(|hint: Hint| hint.version)),
         Err(error) if error.is_transient() => Err(error),
         Err(_) => Ok(None),

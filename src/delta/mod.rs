@@ -30,7 +30,7 @@ use std::fmt::Display;
 pub use actions::{Add, Metadata};
 pub use commit::Commit;
 pub use deletion_vector::DeletionVector;
-pub use footer::{FileField, FileType, Footer, LeafStats};
+pub use footer::{FileField, FileForm, FileType, Footer, LeafStats};
 pub use log::Log;
 pub use mark::{Mark, commits_after, probe};
 pub use named::NamedFiles;
@@ -47,4 +47,9 @@ use crate::storage::Location;
 
 fn damaged(code: &'static str, file: &Location, cause: impl Display) -> Error {
     Error::refused(code, format!("{file} is damaged: {cause}. Restore the file from a backup"))
+}
+
+/// For damage that no one file is known to hold.
+fn damaged_log(fault: impl Display) -> Error {
+    Error::refused("damaged-commit", format!("{fault}. Restore the log from a backup"))
 }

@@ -8,8 +8,8 @@ use futures::{StreamExt, TryStreamExt};
 use super::actions::Header;
 use super::checkpoint::CheckpointFile;
 use super::commit::{PIECE_BYTES, Piece, pieces};
-use super::log::log_folder;
-use super::{Add, FileKey, Log, Metadata, Protocol, resolve};
+use super::log::{is_json, sidecar_location};
+use super::{Add, FileKey, Log, Metadata, Protocol, damaged_log};
 use crate::cpu::{ahead, compute};
 use crate::error::{Error, Result};
 use crate::storage::{FileInfo, Location, Store};
@@ -40,8 +40,7 @@ struct JsonFile {
 impl Snapshot {
     pub async fn open(store: &Store, log: &Log, version: u64) -> Result<Self> {
         let segment = log.segment(version)?;
-        let (json_parts, parquet_parts): (Vec<_>, Vec<_>) =
-            segment.checkpoint.into_iter().partition(|part| part.location.name().ends_with(".json"));
+        let (json_parts, parquet_parts): (Vec<_>, Vec<_>) = segment.checkpoint.into_iter().partition(is_json);
         let mut json: Vec<_> =
             segment.commits.into_iter().chain(json_parts).map(|info| JsonFile { info, kept: None }).collect();
         let own_file = log.file_of(version);
@@ -65,21 +64,17 @@ impl Snapshot {
         let mut header = Header::default();
         headers.into_iter().chain([newer]).for_each(|later| header.then(later));
 
-        // Sidecars always lie in this folder, whatever else their paths say.
-        let inside = log_folder(&log.folder)?.join("_sidecars")?;
-        let sidecar = |path: &String| Ok((resolve(&inside, path.rsplit('/').next().unwrap_or(path))?, None));
+        let sidecar = |path: &String| Ok((sidecar_location(&log.folder, path)?, None));
         parquet.extend(open_all(store, header.sidecars.iter().map(sidecar).collect::<Result<_>>()?).await?);
 
         let (Some(metadata), Some(protocol)) = (header.metadata, header.protocol) else {
             // Looking for the header passes over broken lines; a full parse names the file that has one.
             let parse = |piece: Piece| std::future::ready(piece.parse(&log.folder).map(drop));
             json_pieces(store.clone(), json).try_for_each(parse).await?;
-            let message = format!(
-                "Nothing in {}/_delta_log up to version {version} gives the table's metadata and protocol. \
-                 Restore the log from a backup",
-                log.folder
-            );
-            return Err(Error::refused("damaged-commit", message));
+            let folder = &log.folder;
+            return Err(damaged_log(format_args!(
+                "Nothing in {folder}/_delta_log up to version {version} gives the table's metadata and protocol"
+            )));
         };
         protocol.check_readable()?;
         let timestamp_ms = own_time.or(own_file.map(|file| file.modified_ms)).unwrap_or_default();

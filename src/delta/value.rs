@@ -4,6 +4,7 @@ use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset,
 use chrono_tz::Tz;
 
 use super::Primitive;
+use crate::decimal;
 
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 pub enum Scalar {
@@ -31,7 +32,7 @@ pub fn parse_partition_value(text: &str, kind: &Primitive, zone: Tz) -> Option<(
         Primitive::Float => Scalar::Float(text.parse().ok()?),
         Primitive::Double => Scalar::Double(text.parse().ok()?),
         Primitive::Decimal { precision, scale } => {
-            let (unscaled, is_exact) = parse_decimal(text, *scale)?;
+            let (unscaled, is_exact) = decimal::parse(text, (*scale).into())?;
             (is_exact && unscaled.abs() <= largest_decimal(*precision))
                 .then_some(Scalar::Decimal(unscaled))?
         }
@@ -59,32 +60,6 @@ pub(super) fn micros(local: NaiveDateTime, offset_seconds: i32) -> i64 {
 
 pub(super) fn largest_decimal(precision: u8) -> i128 {
     10_i128.saturating_pow(precision.into()) - 1
-}
-
-/// The nearest unscaled value, and whether it is exact. The text may have an exponent.
-pub(super) fn parse_decimal(text: &str, scale: u8) -> Option<(i128, bool)> {
-    let (number, exponent) = match text.split_once(['e', 'E']) {
-        Some((number, exponent)) => (number, exponent.parse::<i16>().ok()?),
-        None => (text, 0),
-    };
-    let unsigned = number.strip_prefix(['-', '+']).unwrap_or(number);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let count = i64::try_from(whole.len() + fraction.len()).ok().filter(|&count| count > 0)?;
-    let kept = i64::try_from(whole.len()).ok()? + i64::from(exponent) + i64::from(scale);
-    let (mut unscaled, mut is_exact) = (0_i128, true);
-    for (position, digit) in (0..).zip(whole.chars().chain(fraction.chars())) {
-        let digit = digit.to_digit(10)?;
-        if position < kept {
-            unscaled = unscaled.checked_mul(10)?.checked_add(digit.into())?;
-        } else {
-            is_exact &= digit == 0;
-            unscaled = unscaled.checked_add((position == kept && digit >= 5).into())?;
-        }
-    }
-    if kept > count && unscaled != 0 {
-        unscaled = unscaled.checked_mul(10_i128.checked_pow((kept - count).try_into().ok()?)?)?;
-    }
-    Some((if number.starts_with('-') { -unscaled } else { unscaled }, is_exact))
 }
 
 pub(super) fn parse_date(text: &str) -> Option<i32> {
@@ -121,17 +96,6 @@ pub(super) fn parse_timestamp(text: &str) -> Option<(NaiveDateTime, Option<i32>)
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn decimals_are_parsed_without_passing_through_a_double() {
-        let digits = "12345678901234567890123456789012345678";
-        assert_eq!(parse_decimal(digits, 0), Some((digits.parse().unwrap(), true)));
-        assert_eq!(parse_decimal("-1.5E+3", 2), Some((-150_000, true)));
-        assert_eq!(parse_decimal("0E-18", 18), Some((0, true)));
-        assert_eq!(parse_decimal("0.29999999999999993", 2), Some((30, false)));
-        assert_eq!(parse_decimal("1e300", 0), None);
-        assert_eq!(parse_decimal("-", 0), None);
-    }
 
     #[test]
     fn a_timestamp_without_a_zone_is_read_in_the_given_one() {

@@ -203,18 +203,12 @@ impl PartitionSpec {
         self.fields.iter().map(|field| field.field_id).fold(FIRST_PARTITION_FIELD_ID - 1, i32::max)
     }
 
-    /// The type of a manifest entry's `partition`. See also `TableMetadata::partition_type`, which
-    /// finds source columns that have since been dropped.
+    /// The type in which a manifest entry's `partition` is written. `TableMetadata::partition_type` is the
+    /// one for reading, and also finds source columns that have since been dropped.
     pub fn partition_type(&self, schema: &Schema) -> Result<StructType> {
-        self.partition_type_by(|id| schema.field_by_id(id))
-    }
-
-    pub(super) fn partition_type_by<'a>(
-        &self,
-        column: impl Fn(i32) -> Option<&'a Field>,
-    ) -> Result<StructType> {
         let fields = self.fields.iter().map(|field| {
-            let source = column(field.source_id).and_then(|source| source.field_type.as_primitive());
+            let source =
+                schema.field_by_id(field.source_id).and_then(|source| source.field_type.as_primitive());
             let source = match (source, &field.transform) {
                 (Some(source), _) => source,
                 (None, Transform::Identity | Transform::Truncate(_)) => {

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, ensure};
 const FILE_MAGIC: &[u8; 4] = b"PFA1";
 const VECTOR_MAGIC: &[u8; 4] = &[0xD1, 0xD3, 0x39, 0x64];
 /// The reserved column `_pos`.
-const ROW_POSITION_FIELD_ID: i32 = i32::MAX - 2;
+pub const ROW_POSITION_FIELD_ID: i32 = i32::MAX - 2;
 
 /// Builds one Puffin file. PyIceberg applies every blob of a file that it opens, so a file must stop
 /// being referred to as soon as one of its vectors is replaced.

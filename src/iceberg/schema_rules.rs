@@ -97,7 +97,7 @@ impl<'a> CheckedSchema<'a> {
     }
 
     /// Checks that a table of this format version may have the schema's types and defaults.
-    pub(super) fn check_format_version(&self, version: u8) -> Result<()> {
+    fn check_format_version(&self, version: u8) -> Result<()> {
         let mut problems = String::new();
         for Column { field, name, .. } in self.columns.values() {
             let since = field.field_type.as_primitive().map_or(1, PrimitiveType::min_format_version);

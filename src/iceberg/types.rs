@@ -77,6 +77,12 @@ impl PrimitiveType {
     }
 }
 
+/// The fewest bytes that hold every decimal of this precision with its sign.
+pub fn decimal_bytes(precision: u32) -> usize {
+    let largest = 10i128.checked_pow(precision).map_or(i128::MAX, |limit| limit - 1);
+    (i128::BITS - largest.leading_zeros()) as usize / 8 + 1
+}
+
 impl FromStr for PrimitiveType {
     type Err = Error;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, FixedSizeBinaryArray, Float32Array,
-    Float64Array, Int32Array, Int64Array, ListArray, MapArray, StringArray, StructArray, make_array,
-    new_empty_array, new_null_array,
+    Float64Array, Int32Array, Int64Array, ListArray, MapArray, RecordBatch, StringArray, StructArray,
+    make_array, new_empty_array, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::concat;
@@ -45,7 +45,7 @@ pub(super) fn arrow_fields(fields: &[Field]) -> Fields {
     fields.iter().map(arrow_field).collect()
 }
 
-pub(super) fn arrow_field(field: &Field) -> FieldRef {
+fn arrow_field(field: &Field) -> FieldRef {
     Arc::new(ArrowField::new(&field.name, arrow_type(&field.field_type), !field.required))
 }
 
@@ -229,6 +229,14 @@ pub(super) fn column_by_id(fields: &[Field], columns: &[ArrayRef], id: i32) -> O
             None => Some(inner),
         }
     })
+}
+
+/// The bytes that a batch's own values take, not counting the rest of any buffer that it is a slice of.
+pub fn values_size(batch: &RecordBatch) -> usize {
+    let size = |column: &ArrayRef| {
+        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
+    };
+    batch.columns().iter().map(size).sum()
 }
 
 pub(super) fn invalid(error: ArrowError) -> Error {

@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 use super::RowReader;
 use super::equality::{self, Keys};
 use super::parquet_file::{ParquetFile, damaged};
-use super::projection::{PartitionValues, Projection};
+use super::projection::{PartitionValues, Projection, Rules};
 use crate::cpu::compute;
 use crate::error::{Error, Result};
 use crate::iceberg::manifest::FileContent;
@@ -112,7 +112,7 @@ async fn read_position_deletes(store: &Store, delete: &LiveFile) -> Result<Arc<P
     };
     let file = ParquetFile::open(store, delete).await?;
     let mapping = NameMapping(fields.iter().map(by_name).collect());
-    let projection = Projection::new(&file, &fields, &mapping, &PartitionValues::new())?;
+    let projection = Projection::new(Rules::Iceberg, &file, &fields, &mapping, &PartitionValues::new())?;
     let (leaves, location) = (projection.leaves.clone(), delete.location.clone());
     let mut parts = file.decode(
         &leaves,

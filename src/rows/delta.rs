@@ -4,9 +4,7 @@ use super::parquet_file::ParquetFile;
 use super::projection::{PartitionValues, Projection, Rules};
 use super::reader::{Batches, Rows, batches};
 use crate::error::Result;
-use crate::iceberg::manifest::{DataFile, ManifestEntry};
 use crate::iceberg::name_mapping::NameMapping;
-use crate::iceberg::scan::LiveFile;
 use crate::iceberg::types::Field;
 use crate::storage::{Location, Store};
 
@@ -27,11 +25,9 @@ impl DeltaRowReader {
         fields: &[Field],
         rows: Rows,
     ) -> Result<Batches> {
-        let file = DataFile { file_size_in_bytes: size.try_into().unwrap_or(0), ..DataFile::default() };
-        let data = LiveFile { location, entry: ManifestEntry::added(0, file) };
-        let file = ParquetFile::open(&self.store, &data).await?;
+        let file = ParquetFile::open_at(&self.store, location, Some(size)).await?;
         let rules = Rules::Delta { by_id: self.by_id };
-        let projection = Projection::under(rules, &file, fields, &self.mapping, partition)?;
-        batches(file, projection, &data, fields, rows)
+        let projection = Projection::new(rules, &file, fields, &self.mapping, partition)?;
+        batches(file, projection, None, fields, rows)
     }
 }

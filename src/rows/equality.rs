@@ -172,9 +172,7 @@ impl KeyColumns {
     fn new(table: &TableMetadata, ids: Vec<i32>) -> Option<Self> {
         let mut fields = Vec::new();
         for &id in &ids {
-            let mut schemas =
-                table.schema(table.current_schema_id).into_iter().chain(table.schemas.iter().rev());
-            graft(&mut fields, &schemas.find_map(|schema| schema.path_to(id))?)?;
+            graft(&mut fields, &table.latest_schemas().find_map(|schema| schema.path_to(id))?)?;
         }
         (!ids.is_empty()).then_some(Self { ids, fields })
     }

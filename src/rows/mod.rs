@@ -13,7 +13,7 @@ mod projection;
 mod reader;
 mod write;
 
-pub use canonical::{array_from_json, arrow_schema, arrow_type, value_at};
+pub use canonical::{array_from_json, arrow_schema, arrow_type, value_at, values_size};
 pub use deletes::deleted_positions;
 pub use delta::DeltaRowReader;
 pub use projection::PartitionValues;

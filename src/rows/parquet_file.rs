@@ -5,21 +5,21 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use arrow::datatypes::Fields;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
 use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::ParquetMetaDataReader;
-use parquet::schema::types::ColumnDescPtr;
 
 use crate::cpu::compute;
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::manifest::FileFormat;
 use crate::iceberg::scan::LiveFile;
+use crate::int96::arrow_metadata;
 use crate::storage::{Location, Store, failed, parquet_footer};
 
 const BATCH_ROWS: u64 = 8192;
@@ -50,13 +50,18 @@ impl ParquetFile {
             let message = format!("{location} is {what}. Rewrite the table as unencrypted Parquet");
             return Err(Error::refused("unsupported-file-format", message));
         }
-        let (footer, size) =
-            parquet_footer(store, &location, file.file_size_in_bytes.try_into().ok()).await.map_err(
-                |error| if error.kind() == ErrorKind::Invalid { damaged(&location, error) } else { error },
-            )?;
+        Self::open_at(store, location, file.file_size_in_bytes.try_into().ok()).await
+    }
+
+    /// `size` is what the table says, and may be wrong.
+    pub(super) async fn open_at(store: &Store, location: Location, size: Option<u64>) -> Result<Self> {
+        let (footer, size) = parquet_footer(store, &location, size).await.map_err(|error| {
+            if error.kind() == ErrorKind::Invalid { damaged(&location, error) } else { error }
+        })?;
         let store = store.clone();
         compute(move || {
-            let metadata = arrow_metadata(&footer).map_err(|cause| damaged(&location, cause))?;
+            let metadata = ParquetMetaDataReader::decode_metadata(&footer).and_then(arrow_metadata);
+            let metadata = metadata.map_err(|cause| damaged(&location, cause))?;
             Ok(Self { store, location, size, metadata })
         })
         .await
@@ -167,39 +172,6 @@ enum Step<T> {
     NeedsData(Vec<Range<u64>>),
     Data(T),
     Finished,
-}
-
-/// Types come from the Parquet schema alone, so that each has one Arrow form whichever library wrote it.
-fn arrow_metadata(footer: &[u8]) -> parquet::errors::Result<ArrowReaderMetadata> {
-    let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(footer)?);
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let plain = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
-    let leaves = plain.parquet_schema().columns();
-    if leaves.iter().all(|leaf| leaf.physical_type() != PhysicalType::INT96) {
-        return Ok(plain);
-    }
-    let mut leaves = leaves.iter();
-    let fields: Fields =
-        plain.schema().fields().iter().map(|field| int96_in_micros(field, &mut leaves)).collect();
-    ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(Schema::new(fields))))
-}
-
-/// In nanoseconds, which is the default, years outside 1677 to 2262 would wrap around.
-fn int96_in_micros(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
-    let of_type = match field.data_type() {
-        DataType::Struct(children) => {
-            DataType::Struct(children.iter().map(|child| int96_in_micros(child, leaves)).collect())
-        }
-        DataType::List(element) => DataType::List(int96_in_micros(element, leaves)),
-        DataType::Map(entries, sorted) => DataType::Map(int96_in_micros(entries, leaves), *sorted),
-        other => match leaves.next().map(|leaf| leaf.physical_type()) {
-            Some(PhysicalType::INT96) if *other != DataType::Null => {
-                DataType::Timestamp(TimeUnit::Microsecond, None)
-            }
-            _ => other.clone(),
-        },
-    };
-    Arc::new(field.as_ref().clone().with_data_type(of_type))
 }
 
 pub(super) fn damaged(location: &Location, cause: impl Display) -> Error {

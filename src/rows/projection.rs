@@ -21,7 +21,7 @@ use crate::iceberg::value::Value;
 use crate::storage::Location;
 
 /// Ids above this belong to metadata columns.
-pub(super) const LAST_COLUMN_ID: i32 = i32::MAX - 200;
+const LAST_COLUMN_ID: i32 = i32::MAX - 200;
 static NO_MAPPING: NameMapping = NameMapping(Vec::new());
 
 /// The values of a file's identity partitions, by the id of their source column.
@@ -82,15 +82,6 @@ struct Planner<'a> {
 
 impl Projection {
     pub(super) fn new(
-        file: &ParquetFile,
-        wanted: &[Field],
-        mapping: &NameMapping,
-        partition: &PartitionValues,
-    ) -> Result<Self> {
-        Self::under(Rules::Iceberg, file, wanted, mapping, partition)
-    }
-
-    pub(super) fn under(
         rules: Rules,
         file: &ParquetFile,
         wanted: &[Field],

@@ -13,18 +13,18 @@ use roaring::RoaringTreemap;
 use super::canonical::{arrow_schema, invalid};
 use super::deletes::{DeleteCache, deleted_positions};
 use super::parquet_file::ParquetFile;
-use super::projection::{PartitionValues, Projection, unreadable};
+use super::projection::{PartitionValues, Projection, Rules, unreadable};
 use crate::cpu::ahead;
 use crate::error::{Error, Result};
 use crate::iceberg::metadata::TableMetadata;
-use crate::iceberg::name_mapping::{MappedField, NAME_MAPPING_PROPERTY, NameMapping};
+use crate::iceberg::name_mapping::{MappedField, NameMapping};
 use crate::iceberg::partition::Transform;
+use crate::iceberg::puffin::ROW_POSITION_FIELD_ID;
 use crate::iceberg::scan::{FileTask, LiveFile, ScanOptions, TableReader};
 use crate::iceberg::snapshot::Snapshot;
 use crate::iceberg::types::{Field, PrimitiveType};
 use crate::storage::{Location, Store};
 
-const POSITION_ID: i32 = i32::MAX - 2;
 const ROW_ID: i32 = i32::MAX - 107;
 const LAST_UPDATED_ID: i32 = i32::MAX - 108;
 /// How many files have their footer and deletes read before their turn.
@@ -35,7 +35,7 @@ pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Ask for this field to get each row's position in its file.
 pub fn position_field() -> Field {
-    Field::required(POSITION_ID, "_pos", PrimitiveType::Long)
+    Field::required(ROW_POSITION_FIELD_ID, "_pos", PrimitiveType::Long)
 }
 
 /// Ask for these fields to get version 3's row lineage, and write them to keep it.
@@ -57,8 +57,7 @@ pub struct RowReader {
 
 impl RowReader {
     pub fn new(table: TableReader) -> Result<Self> {
-        let mapping = table.metadata().properties.get(NAME_MAPPING_PROPERTY);
-        let mapping = Arc::new(mapping.map(|json| NameMapping::parse(json)).transpose()?);
+        let mapping = Arc::new(table.metadata().name_mapping()?);
         Ok(Self { table, mapping, deletes: DeleteCache::default() })
     }
 
@@ -70,18 +69,15 @@ impl RowReader {
         self.table.paths().store()
     }
 
+    /// The rows of each data file in turn, with its deletes applied.
     pub async fn read_snapshot(&self, snapshot: &Snapshot, fields: &[Field]) -> Result<Batches> {
-        Ok(self.read_tasks(self.table.plan(snapshot, ScanOptions::default()).await?, fields))
-    }
-
-    /// The rows of each task in turn, with its deletes applied.
-    pub fn read_tasks(&self, tasks: BoxStream<'static, Result<FileTask>>, fields: &[Field]) -> Batches {
+        let tasks = self.table.plan(snapshot, ScanOptions::default()).await?;
         let (reader, fields) = (self.clone(), Arc::<[Field]>::from(fields));
         let open = move |task: FileTask| {
             let (reader, fields) = (reader.clone(), fields.clone());
             ahead(async move { reader.read_task(&task, &fields).await })
         };
-        tasks.map_ok(open).try_buffered(FILES_AHEAD).try_flatten().boxed()
+        Ok(tasks.map_ok(open).try_buffered(FILES_AHEAD).try_flatten().boxed())
     }
 
     /// The rows of one data file that its deletes leave, in order.
@@ -105,9 +101,16 @@ impl RowReader {
         let file = ParquetFile::open(self.store(), data).await?;
         // Positions come from no file, so they mustn't be required of it.
         let mut stored = fields.to_vec();
-        stored.iter_mut().filter(|field| field.id == POSITION_ID).for_each(|field| field.required = false);
+        stored
+            .iter_mut()
+            .filter(|field| field.id == ROW_POSITION_FIELD_ID)
+            .for_each(|field| field.required = false);
         let projection = self.project(&file, &stored, &self.partition_values(data)?)?;
-        batches(file, projection, data, fields, rows)
+        let lineage = data
+            .file()
+            .first_row_id
+            .map(|first_row_id| Lineage { first_row_id, sequence_number: data.sequence_number() });
+        batches(file, projection, lineage, fields, rows)
     }
 
     pub(super) fn project(
@@ -117,10 +120,14 @@ impl RowReader {
         partition: &PartitionValues,
     ) -> Result<Projection> {
         match &*self.mapping {
-            Some(mapping) => Projection::new(file, fields, mapping, partition),
-            None => {
-                Projection::new(file, fields, &mapping_by_position(self.table.metadata(), file), partition)
-            }
+            Some(mapping) => Projection::new(Rules::Iceberg, file, fields, mapping, partition),
+            None => Projection::new(
+                Rules::Iceberg,
+                file,
+                fields,
+                &mapping_by_position(self.table.metadata(), file),
+                partition,
+            ),
         }
     }
 
@@ -138,22 +145,28 @@ impl RowReader {
     }
 }
 
+/// What the rows of a version 3 data file inherit.
+#[derive(Clone, Copy)]
+pub(super) struct Lineage {
+    first_row_id: i64,
+    sequence_number: i64,
+}
+
 pub(super) fn batches(
     file: ParquetFile,
     projection: Projection,
-    data: &LiveFile,
+    lineage: Option<Lineage>,
     fields: &[Field],
     rows: Rows,
 ) -> Result<Batches> {
     let (leaves, rows) = (projection.leaves.clone(), Arc::new(rows));
     let assembly = Assembly {
-        location: data.location.clone(),
+        location: file.location.clone(),
         schema: arrow_schema(fields),
         ids: fields.iter().map(|field| field.id).collect(),
         projection,
         rows: rows.clone(),
-        first_row_id: data.file().first_row_id,
-        sequence_number: data.sequence_number(),
+        lineage,
     };
     let batches =
         file.decode(&leaves, |group| rows.any_in(group), move |batch, first| assembly.batch(batch, first))?;
@@ -209,8 +222,7 @@ struct Assembly {
     ids: Vec<i32>,
     projection: Projection,
     rows: Arc<Rows>,
-    first_row_id: Option<i64>,
-    sequence_number: i64,
+    lineage: Option<Lineage>,
 }
 
 impl Assembly {
@@ -225,13 +237,15 @@ impl Assembly {
             range.filter(|&position| is_whole || self.rows.contains(position)).map(|at| at as i64);
         let mut columns = self.projection.apply(&decoded)?;
         for ((column, id), field) in columns.iter_mut().zip(&self.ids).zip(self.schema.fields()) {
-            match (*id, self.first_row_id) {
-                (POSITION_ID, _) => *column = Arc::new(Int64Array::from_iter_values(positions.clone())),
-                (ROW_ID, Some(first)) => {
-                    *column = inherit(column, positions.clone().map(|at| first.wrapping_add(at)))
+            match (*id, self.lineage) {
+                (ROW_POSITION_FIELD_ID, _) => {
+                    *column = Arc::new(Int64Array::from_iter_values(positions.clone()))
                 }
-                (LAST_UPDATED_ID, Some(_)) => {
-                    *column = inherit(column, std::iter::repeat(self.sequence_number))
+                (ROW_ID, Some(Lineage { first_row_id, .. })) => {
+                    *column = inherit(column, positions.clone().map(|at| first_row_id.wrapping_add(at)))
+                }
+                (LAST_UPDATED_ID, Some(Lineage { sequence_number, .. })) => {
+                    *column = inherit(column, std::iter::repeat(sequence_number))
                 }
                 _ if !field.is_nullable() && column.null_count() > 0 => {
                     return Err(unreadable(&self.location, field.name(), "it is required and has nulls"));

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use uuid::Uuid;
 
 use super::to_delta::{StatsWriter, partition_text};
+use super::types::{delta_type, iceberg_type};
 use crate::delta::table::{Definition, NewFile};
 use crate::delta::write::{AddFile, encode_path};
 use crate::delta::{self, ColumnMapping, DataType, Primitive};
@@ -22,20 +23,6 @@ use crate::storage::Location;
 const ESCAPED_IN_FOLDERS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// Folder names are only for people, so partitions that would need longer ones go without.
 const MAX_FOLDERS_BYTES: usize = 200;
-
-/// The types that both formats have. Delta's `byte` and `short` are `int` too.
-const SAME_TYPES: [(Primitive, T); 10] = [
-    (Primitive::Boolean, T::Boolean),
-    (Primitive::Integer, T::Int),
-    (Primitive::Long, T::Long),
-    (Primitive::Float, T::Float),
-    (Primitive::Double, T::Double),
-    (Primitive::Date, T::Date),
-    (Primitive::Timestamp, T::Timestamptz),
-    (Primitive::TimestampNtz, T::Timestamp),
-    (Primitive::String, T::String),
-    (Primitive::Binary, T::Binary),
-];
 
 #[derive(Default)]
 pub struct DeltaFiles {
@@ -130,14 +117,7 @@ impl DeltaFiles {
                 self.integer_widths.insert(id, if *narrow == Primitive::Byte { 8 } else { 16 });
                 T::Int.into()
             }
-            &DataType::Primitive(Primitive::Decimal { precision, scale }) => {
-                T::Decimal { precision: precision.into(), scale: scale.into() }.into()
-            }
-            DataType::Primitive(primitive) => SAME_TYPES
-                .into_iter()
-                .find(|(known, _)| known == primitive)
-                .map_or(T::Unknown, |same| same.1)
-                .into(),
+            DataType::Primitive(primitive) => iceberg_type(primitive, 2).unwrap_or(T::Unknown).into(),
         })
     }
 
@@ -201,32 +181,49 @@ impl DeltaFiles {
 /// New columns of a Delta table, which [`DeltaFiles`] gives back with the same types.
 pub fn delta_columns(fields: &[Field]) -> Result<Vec<delta::Field>> {
     let column = |field: &Field| {
-        let of_type = delta_type(&field.field_type)
+        let of_type = column_type(&field.field_type)
             .map_err(|error| error.context(format_args!("Column `{}`", field.name)))?;
         Ok(delta::Field::new(&field.name, of_type, !field.required))
     };
     fields.iter().map(column).collect()
 }
 
-fn delta_type(of_type: &Type) -> Result<DataType> {
-    let inner = |field: &Field| delta_type(&field.field_type).map(Box::new);
+fn column_type(of_type: &Type) -> Result<DataType> {
+    let inner = |field: &Field| column_type(&field.field_type).map(Box::new);
     Ok(match of_type {
         Type::Struct(nested) => DataType::Struct(delta_columns(&nested.fields)?),
         Type::List(list) => DataType::Array(inner(&list.element)?),
         Type::Map(map) => DataType::Map(inner(&map.key)?, inner(&map.value)?),
-        &Type::Primitive(T::Decimal { precision, scale }) => {
-            DataType::Primitive(Primitive::Decimal { precision: precision as u8, scale: scale as u8 })
-        }
-        Type::Primitive(primitive) => match SAME_TYPES.into_iter().find(|(_, known)| known == primitive) {
-            Some((same, _)) => DataType::Primitive(same),
-            None => {
+        Type::Primitive(primitive) => {
+            let same = delta_type(primitive).filter(|same| iceberg_type(same, 2).as_ref() == Some(primitive));
+            DataType::Primitive(same.ok_or_else(|| {
                 let message = format!("Delta has no type like {primitive}. Choose another, such as string");
-                return Err(Error::refused("unsupported-type", message));
-            }
-        },
+                Error::refused("unsupported-type", message)
+            })?)
+        }
     })
 }
 
 fn invalid_schema(cause: String) -> Error {
     Error::refused("invalid-schema", format!("The table's schema is invalid: {cause}. Commit a valid one"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_column_needs_a_delta_type_that_reads_back_as_its_own() {
+        let convert = |name: &str| delta_columns(&[Field::optional(1, "a", name.parse::<T>().unwrap())]);
+        for (name, spelled) in
+            [("decimal(5, 5)", "decimal(5,5)"), ("timestamp", "timestamp_ntz"), ("int", "integer")]
+        {
+            assert_eq!(convert(name).unwrap()[0].data_type, DataType::Primitive(spelled.to_owned().into()));
+        }
+        for name in
+            ["decimal(2, 5)", "decimal(0, 0)", "decimal(9, 258)", "uuid", "fixed[3]", "time", "variant"]
+        {
+            assert_eq!(convert(name).unwrap_err().code(), Some("unsupported-type"), "{name}");
+        }
+    }
 }

@@ -3,9 +3,12 @@
 pub mod delta_files;
 pub mod to_delta;
 pub mod to_iceberg;
+mod types;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+pub use self::types::is_nonstandard;
 
 /// Something that a translation left out, or that a reader is known to get wrong.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

@@ -17,6 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["state"],
     &["storage"],
     &["clock", "cpu", "memory", "metrics", "names", "secret"],
+    &["decimal", "int96"],
     &["error"],
 ];
 const SIDEWAYS: &[(&str, &str)] = &[("jobs", "access")];

@@ -4,9 +4,9 @@ use futures::TryStreamExt;
 
 use super::CheckpointFile;
 use crate::cpu::compute;
+use crate::delta::Log;
 use crate::delta::commit::pieces;
-use crate::delta::log::log_folder;
-use crate::delta::{Log, resolve};
+use crate::delta::log::{is_json, sidecar_location};
 use crate::error::Result;
 use crate::storage::{Location, Store};
 
@@ -20,7 +20,7 @@ impl Log {
         segment.commits.iter().try_for_each(|commit| spend(commit.size))?;
         let mut sidecars = Vec::new();
         for part in segment.checkpoint {
-            if part.location.name().ends_with(".json") {
+            if is_json(&part) {
                 spend(part.size)?;
                 let mut pieces = pieces(store, &part);
                 while let Some(piece) = pieces.try_next().await? {
@@ -31,10 +31,8 @@ impl Log {
                 sidecars.extend(file.header().await?.sidecars);
             }
         }
-        let inside = log_folder(&self.folder)?.join("_sidecars")?;
         for path in &sidecars {
-            let location = resolve(&inside, path.rsplit('/').next().unwrap_or(path))?;
-            open_weighed(store, location, None, spend).await?;
+            open_weighed(store, sidecar_location(&self.folder, path)?, None, spend).await?;
         }
         Ok(())
     }

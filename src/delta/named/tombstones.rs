@@ -9,7 +9,7 @@ use crate::cpu::{ahead, compute};
 use crate::delta::actions::Sidecar;
 use crate::delta::checkpoint::CheckpointFile;
 use crate::delta::commit::pieces;
-use crate::delta::log::log_folder;
+use crate::delta::log::{is_json, sidecar_location};
 use crate::delta::{DeletionVector, Log, damaged, resolve};
 use crate::error::Result;
 use crate::storage::{FileInfo, Location, Store};
@@ -21,7 +21,6 @@ const FILES_AHEAD: usize = 8;
 struct Remove {
     path: String,
     deletion_timestamp: Option<i64>,
-    /// Some writers give a file without a vector a struct of nulls or empty strings.
     #[serde(default)]
     deletion_vector: Value,
 }
@@ -48,20 +47,20 @@ impl Log {
         let mut files: Vec<_> =
             earlier.map(|(_, it)| it).filter(|it| it.modified_ms >= since_ms).cloned().collect();
         files.extend(segment.commits.into_iter().chain(segment.checkpoint));
-        let (sidecar_folder, mut sidecars) = (log_folder(&self.folder)?.join("_sidecars")?, Vec::new());
+        let mut sidecars = Vec::new();
         let mut take = |line: Line, sidecars: &mut Vec<Location>| {
             if let Some(Sidecar { path }) = line.sidecar {
-                sidecars.push(resolve(&sidecar_folder, path.rsplit('/').next().unwrap_or(&path))?);
+                sidecars.push(sidecar_location(&self.folder, &path)?);
             }
             let Some(Remove { path, deletion_timestamp, deletion_vector }) = line.remove else {
                 return Ok(());
             };
-            if deletion_vector["storageType"].as_str().is_some_and(|kind| !kind.is_empty()) {
-                let vector = DeletionVector::deserialize(deletion_vector)
-                    .map_err(|cause| damaged("damaged-deletion-vector", &self.folder, cause));
-                if let Some(file) = vector.and_then(|vector| vector.file(&self.folder)).transpose() {
-                    visit(file, deletion_timestamp)?;
-                }
+            let file = match DeletionVector::from_json(deletion_vector) {
+                Ok(vector) => vector.map_or(Ok(None), |vector| vector.file(&self.folder)),
+                Err(cause) => Err(damaged("damaged-deletion-vector", &self.folder, cause)),
+            };
+            if let Some(file) = file.transpose() {
+                visit(file, deletion_timestamp)?;
             }
             visit(resolve(&self.folder, &path), deletion_timestamp)
         };
@@ -85,7 +84,7 @@ type Batches = BoxStream<'static, Result<Vec<Line>>>;
 
 /// With its first batch read, so that small commits are fetched side by side.
 async fn lines_of(store: Store, file: FileInfo) -> Result<Batches> {
-    if !file.location.name().ends_with(".json") {
+    if !is_json(&file) {
         return lines_of_parquet(store, file.location, Some(file.size)).await;
     }
     let mut batches = pieces(&store, &file)

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use super::StatsColumn;
-use crate::delta::value::{largest_decimal, micros, parse_date, parse_decimal, parse_timestamp};
+use crate::decimal;
+use crate::delta::value::{largest_decimal, micros, parse_date, parse_timestamp};
 use crate::delta::{Primitive, Scalar};
 
 /// Spark cuts strings at 32 UTF-16 units, perhaps inside a character; this many bytes are always whole.
@@ -64,7 +65,7 @@ fn decimal(text: &str, precision: u8, scale: u8, side: Side) -> Option<i128> {
     if matches!(text.parse(), Ok(i64::MIN | i64::MAX)) {
         return None;
     }
-    let (value, _) = parse_decimal(text, scale)?;
+    let (value, _) = decimal::parse(text, scale.into())?;
     let slack = if value.abs() < EXACT_IN_DOUBLE { 0 } else { value.abs() / (EXACT_IN_DOUBLE / 10) };
     let largest = largest_decimal(precision);
     Some(value.checked_add(side.pick(-slack, slack))?.clamp(-largest, largest))

@@ -8,12 +8,12 @@ use serde_json::{Map, Value, json};
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::records::{self, Subject, is_vector};
+use super::records::{self, Subject};
 use super::{Definition, Head, ROW_TRACKING_DOMAIN};
 use crate::clock::now_ms;
 use crate::delta::log::commit_location;
 use crate::delta::write::{Action, AddFile, CommitInfo, Transaction};
-use crate::delta::{Add, FileKey, Mark, commits_after};
+use crate::delta::{Add, DeletionVector, FileKey, Mark, commits_after, damaged_log};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Store;
 
@@ -52,11 +52,8 @@ pub struct LiveFile {
 impl LiveFile {
     /// Without statistics.
     pub fn add(&self) -> Result<Add> {
-        Add::deserialize(&self.repeated).map_err(|cause| {
-            let message =
-                format!("An `add` action in the log is damaged: {cause}. Restore the log from a backup");
-            Error::refused("damaged-commit", message)
-        })
+        Add::deserialize(&self.repeated)
+            .map_err(|cause| damaged_log(format_args!("An `add` action in the log is damaged: {cause}")))
     }
 }
 
@@ -87,7 +84,11 @@ impl Head {
                 let clustering_provider =
                     add.get("clusteringProvider").and_then(Value::as_str).map(str::to_owned);
                 add.retain(|name, value| {
-                    let is_set = if name == "deletionVector" { is_vector(value) } else { !value.is_null() };
+                    let is_set = if name == "deletionVector" {
+                        DeletionVector::is_given(value)
+                    } else {
+                        !value.is_null()
+                    };
                     is_set && REPEATED_FIELDS.contains(&name.as_str())
                 });
                 files.push(LiveFile { key, clustering_provider, repeated: add });

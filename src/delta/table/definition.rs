@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::clock::{DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS};
 use crate::delta::write::TableDefinition;
-use crate::delta::{ColumnMapping, DataType, Field, Metadata, Primitive, Protocol};
+use crate::delta::{ColumnMapping, DataType, Field, Metadata, Primitive, Protocol, damaged_log};
 use crate::error::{Error, Result};
 
 const MAX_WRITER_VERSION: i32 = 7;
@@ -52,10 +52,8 @@ pub struct Definition {
 
 impl Definition {
     pub(super) fn of(protocol: Protocol, action: Value) -> Result<Self> {
-        let metadata = Metadata::deserialize(&action).map_err(|cause| {
-            let message = format!("The table's metadata is damaged: {cause}. Restore the log from a backup");
-            Error::refused("damaged-commit", message)
-        })?;
+        let metadata = Metadata::deserialize(&action)
+            .map_err(|cause| damaged_log(format_args!("The table's metadata is damaged: {cause}")))?;
         Ok(Self { protocol, metadata, action })
     }
 

@@ -20,7 +20,7 @@ pub use self::commit::{Change, LiveFile, NewFile, first_commit};
 pub use self::definition::Definition;
 use self::records::{Detail, Record, Replay, Subject};
 use super::write::Transaction;
-use super::{FileKey, Log, Mark, Protocol, commits_after};
+use super::{FileKey, Log, Mark, Protocol, commits_after, damaged_log};
 use crate::error::{Error, Result};
 use crate::storage::{FileInfo, Location, Store};
 
@@ -72,8 +72,7 @@ impl State {
                     serde_json::from_str(&configuration.unwrap_or_default()).unwrap_or_default();
                 self.highest_row_id = json["rowIdHighWaterMark"].as_i64();
                 if self.highest_row_id.is_none() && removed != Some(true) {
-                    let message = "The log's highest row id is damaged. Restore the log from a backup";
-                    return Err(Error::refused("damaged-commit", message));
+                    return Err(damaged_log("The log's highest row id is damaged"));
                 }
             }
             Subject::Domain(name) if name == CLUSTERING_DOMAIN => {
@@ -91,10 +90,9 @@ impl State {
     fn definition(&mut self, folder: &Location) -> Result<Arc<Definition>> {
         self.is_redefined = false;
         let (Some(protocol), Some(metadata)) = (self.protocol.clone(), self.metadata.clone()) else {
-            let message = format!(
-                "Nothing in {folder}/_delta_log gives the table's metadata and protocol. Restore the log from a backup"
-            );
-            return Err(Error::refused("damaged-commit", message));
+            return Err(damaged_log(format_args!(
+                "Nothing in {folder}/_delta_log gives the table's metadata and protocol"
+            )));
         };
         Definition::of(protocol, metadata).map(Arc::new)
     }

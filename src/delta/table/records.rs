@@ -12,9 +12,9 @@ use serde_json::value::RawValue;
 use crate::cpu::{ahead, compute};
 use crate::delta::checkpoint::CheckpointFile;
 use crate::delta::commit::pieces;
-use crate::delta::log::log_folder;
-use crate::delta::{DeletionVector, FileKey, Log, damaged, resolve};
-use crate::error::{Error, Result};
+use crate::delta::log::{is_json, sidecar_location};
+use crate::delta::{DeletionVector, FileKey, Log, damaged, damaged_log};
+use crate::error::Result;
 use crate::storage::{FileInfo, Location, Store};
 
 const COMMITS_AHEAD: usize = 8;
@@ -53,11 +53,7 @@ impl Record {
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_str(self.json.get()).map_err(|cause| {
-            let message = format!(
-                "A `{}` action in the log is damaged: {cause}. Restore the log from a backup",
-                self.name
-            );
-            Error::refused("damaged-commit", message)
+            damaged_log(format_args!("A `{}` action in the log is damaged: {cause}", self.name))
         })
     }
 }
@@ -82,11 +78,6 @@ struct Identity {
     path: String,
     #[serde(default)]
     deletion_vector: Value,
-}
-
-/// Some writers give a file without a vector a struct of nulls or empty strings.
-pub(super) fn is_vector(json: &Value) -> bool {
-    json["storageType"].as_str().is_some_and(|kind| !kind.is_empty())
 }
 
 pub(super) fn parse(lines: &[u8], folder: &Location) -> serde_json::Result<Vec<Record>> {
@@ -115,9 +106,8 @@ pub(super) fn parse(lines: &[u8], folder: &Location) -> serde_json::Result<Vec<R
                 "sidecar" => Subject::Sidecar(identity()?.path),
                 _ => {
                     let Identity { path, deletion_vector } = identity()?;
-                    let vector =
-                        is_vector(&deletion_vector).then(|| DeletionVector::deserialize(deletion_vector));
-                    Subject::File(FileKey::new(folder, &path, vector.transpose()?.as_ref()))
+                    let vector = DeletionVector::from_json(deletion_vector)?;
+                    Subject::File(FileKey::new(folder, &path, vector.as_ref()))
                 }
             };
             records.push(Record { name, subject, json });
@@ -168,8 +158,7 @@ pub(super) struct Replay {
 impl Replay {
     pub fn new(store: &Store, log: &Log, version: u64, detail: Detail) -> Result<Self> {
         let segment = log.segment(version)?;
-        let (json_parts, parquet_parts): (Vec<_>, Vec<_>) =
-            segment.checkpoint.into_iter().partition(|part| part.location.name().ends_with(".json"));
+        let (json_parts, parquet_parts): (Vec<_>, Vec<_>) = segment.checkpoint.into_iter().partition(is_json);
         Ok(Self {
             store: store.clone(),
             folder: log.folder.clone(),
@@ -188,10 +177,7 @@ impl Replay {
         for record in batch.into_iter().rev() {
             match &record.subject {
                 subject if !self.seen.insert(subject.clone()) => {}
-                Subject::Sidecar(path) => {
-                    let inside = log_folder(&self.folder)?.join("_sidecars")?;
-                    self.unopened.push((resolve(&inside, path.rsplit('/').next().unwrap_or(path))?, None));
-                }
+                Subject::Sidecar(path) => self.unopened.push((sidecar_location(&self.folder, path)?, None)),
                 Subject::Info => {}
                 _ => newest.push(record),
             }

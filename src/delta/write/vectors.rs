@@ -5,7 +5,7 @@ use roaring::RoaringTreemap;
 use uuid::Uuid;
 
 use crate::delta::DeletionVector;
-use crate::delta::deletion_vector::PORTABLE_MAGIC;
+use crate::delta::deletion_vector::{PORTABLE_MAGIC, file_name};
 use crate::error::{Error, ErrorKind, Result};
 
 const FORMAT_VERSION: u8 = 1;
@@ -54,6 +54,6 @@ impl VectorFileWriter {
     /// The file's path in the table's folder, and its content.
     pub fn finish(self) -> (String, Bytes) {
         let separator = if self.folder.is_empty() { "" } else { "/" };
-        (format!("{}{separator}deletion_vector_{}.bin", self.folder, self.id), self.content.into())
+        (format!("{}{separator}{}", self.folder, file_name(self.id)), self.content.into())
     }
 }

@@ -142,7 +142,7 @@ fn earlier_spec_keeps_its_type_after_its_column_is_dropped() {
     let updates =
         [add_spec(1, "data", "identity", 2, None), add_schema(1, &[column(1, "id", "long")]), use_schema(-1)];
     let table = commit(&table(2), json!(updates));
-    let partition = table.partition_type(table.spec(1).unwrap()).unwrap();
+    let partition = table.partition_type(table.spec(1).unwrap());
     assert_eq!(partition.fields[0].field_type, PrimitiveType::String.into());
 }
 

@@ -3,7 +3,7 @@
 use super::condition::Condition;
 use crate::iceberg::manifest::{FieldSummary, Metrics};
 use crate::iceberg::types::PrimitiveType;
-use crate::iceberg::value::Value;
+use crate::iceberg::value::{Value, read_bounds};
 
 #[derive(Debug)]
 pub struct ColumnFacts {
@@ -20,8 +20,7 @@ impl ColumnFacts {
         let values = metrics.value_counts.get(field_id).filter(|&count| count > 0);
         let (nulls, nans) = (metrics.null_value_counts.get(field_id), metrics.nan_value_counts.get(field_id));
         let is_all = |count: Option<i64>| values.is_some() && count == values;
-        let (lower, upper) =
-            bounds(of_type, metrics.lower_bounds.get(field_id), metrics.upper_bounds.get(field_id));
+        let (lower, upper) = metrics.range(field_id, of_type);
         Self {
             may_have_null: nulls != Some(0) && !is_all(nans),
             may_have_nan: is_floating(of_type) && nans != Some(0) && !is_all(nulls),
@@ -37,7 +36,7 @@ impl ColumnFacts {
         let only_null_or_nan = lower.is_none()
             && upper.is_none()
             && (summary.contains_null || summary.contains_nan == Some(true));
-        let (lower, upper) = bounds(of_type, lower, upper);
+        let (lower, upper) = read_bounds(of_type, lower, upper);
         Self {
             may_have_null: summary.contains_null,
             may_have_nan: is_floating(of_type) && summary.contains_nan != Some(false),
@@ -101,17 +100,4 @@ fn text(bound: Option<&Value>) -> Option<&String> {
         Some(Value::String(text)) => Some(text),
         _ => None,
     }
-}
-
-/// Drops bounds that can't be trusted: old writers let NaN into them, and Java's order of UUIDs is signed,
-/// which shows as a lower bound above the upper one wherever it matters.
-fn bounds(
-    of_type: &PrimitiveType,
-    lower: Option<&[u8]>,
-    upper: Option<&[u8]>,
-) -> (Option<Value>, Option<Value>) {
-    let read = |bound: Option<&[u8]>| Value::from_bytes(of_type, bound?).ok();
-    let (lower, upper) = (read(lower), read(upper));
-    let has_nan = lower.iter().chain(&upper).any(Value::is_nan);
-    if has_nan || (upper.is_some() && lower > upper) { (None, None) } else { (lower, upper) }
 }

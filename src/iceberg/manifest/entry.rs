@@ -1,6 +1,7 @@
 //! What a manifest holds: files, each with its partition, metrics and place in history.
 
-use crate::iceberg::value::Value;
+use crate::iceberg::types::PrimitiveType;
+use crate::iceberg::value::{Value, read_bounds};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FileContent {
@@ -99,6 +100,13 @@ pub struct Metrics {
     pub nan_value_counts: Counts,
     pub lower_bounds: Bounds,
     pub upper_bounds: Bounds,
+}
+
+impl Metrics {
+    /// A column's lower and upper bound, where it has ones that can be trusted.
+    pub fn range(&self, field_id: i32, of_type: &PrimitiveType) -> (Option<Value>, Option<Value>) {
+        read_bounds(of_type, self.lower_bounds.get(field_id), self.upper_bounds.get(field_id))
+    }
 }
 
 /// A number for each of some columns. Each field id is to be pushed once.

@@ -34,6 +34,13 @@ impl ManifestFile {
     /// Stands in for an `added_snapshot_id` that early version 1 writers didn't record.
     pub const UNKNOWN_SNAPSHOT_ID: i64 = -1;
 
+    /// Whether a list of any version can hold it.
+    pub fn has_counts(&self) -> bool {
+        let files = [self.added_files_count, self.existing_files_count, self.deleted_files_count];
+        let rows = [self.added_rows_count, self.existing_rows_count, self.deleted_rows_count];
+        !files.contains(&None) && !rows.contains(&None)
+    }
+
     pub fn may_have_live_files(&self) -> bool {
         self.added_files_count != Some(0) || self.existing_files_count != Some(0)
     }

@@ -46,7 +46,7 @@ pub fn write_manifest_list(header: &ListHeader, manifests: &mut [ManifestFile]) 
             version > 1 || manifest.content == ManifestContent::Data,
             "Format version 1 has no delete files"
         );
-        ensure!(version == 1 || has_counts(manifest), "{} has no counts; rewrite it", manifest.path);
+        ensure!(version == 1 || manifest.has_counts(), "{} has no counts; rewrite it", manifest.path);
         avro.append(&ListRecord { manifest, version })?;
     }
     Ok(ManifestList { bytes: avro.finish()?, added_rows: next_row_id - header.first_row_id })
@@ -64,12 +64,6 @@ fn assign_row_ids(mut next: i64, manifests: &mut [ManifestFile]) -> Result<i64> 
         }
     }
     Ok(next)
-}
-
-fn has_counts(manifest: &ManifestFile) -> bool {
-    let files = [manifest.added_files_count, manifest.existing_files_count, manifest.deleted_files_count];
-    let rows = [manifest.added_rows_count, manifest.existing_rows_count, manifest.deleted_rows_count];
-    !files.contains(&None) && !rows.contains(&None)
 }
 
 struct ListRecord<'a> {

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::error::{Error, Result};
 use crate::iceberg::avro::{Encode, Scalar};
-use crate::iceberg::types::{PrimitiveType as T, StructType};
+use crate::iceberg::types::{PrimitiveType as T, StructType, decimal_bytes};
 use crate::iceberg::value::Value;
 
 /// One field of a partition type.
@@ -118,10 +118,4 @@ impl Encode for AvroValue<'_> {
             (Value::Bytes(fixed), _) => out.extend(fixed),
         }
     }
-}
-
-/// The fewest bytes that hold every decimal of this precision with its sign.
-fn decimal_bytes(precision: u32) -> usize {
-    let largest = 10i128.checked_pow(precision).map_or(i128::MAX, |limit| limit - 1);
-    (i128::BITS - largest.leading_zeros()) as usize / 8 + 1
 }

@@ -7,6 +7,8 @@ mod stored;
 mod tests;
 mod validate;
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -14,12 +16,13 @@ use uuid::Uuid;
 pub use self::stored::{MAX_METADATA_BYTES, json_of_file, within_limit};
 pub(super) use self::validate::CLOCK_SKEW_MS;
 use super::json::Extra;
-use super::partition::PartitionSpec;
+use super::name_mapping::{NAME_MAPPING_PROPERTY, NameMapping};
+use super::partition::{PartitionSpec, Transform};
 use super::schema::Schema;
 pub use super::snapshot::MetadataLogEntry;
 use super::snapshot::{SharedSnapshot, Snapshot, SnapshotLogEntry, SnapshotRef};
 use super::sort::{SortOrder, UNSORTED_ORDER_ID};
-use super::types::Field;
+use super::types::{Field, PrimitiveType, StructType};
 use crate::error::{Error, Result};
 
 pub const MAX_FORMAT_VERSION: u8 = 3;
@@ -149,16 +152,47 @@ impl TableMetadata {
         self.snapshot(self.current_snapshot_id?)
     }
 
-    /// A column of the current schema or, if it was dropped, of the last schema that had it.
-    pub fn latest_field(&self, id: i32) -> Option<&Field> {
-        let current = self.schema(self.current_schema_id);
-        current.into_iter().chain(self.schemas.iter().rev()).find_map(|schema| schema.field_by_id(id))
+    /// The snapshots after `start` up to and including `end`, newest first. `start` itself may have expired.
+    /// `None` if the line of parents from `end` doesn't lead to it.
+    pub fn snapshots_between(&self, start: Option<i64>, end: Option<i64>) -> Option<Vec<&Snapshot>> {
+        // Each is taken out when visited, so that a cycle of parents ends.
+        let mut unvisited: HashMap<_, _> = self.snapshots.iter().map(|it| (it.snapshot_id, &**it)).collect();
+        let (mut between, mut next) = (Vec::new(), end);
+        while next != start {
+            let snapshot = unvisited.remove(&next?)?;
+            between.push(snapshot);
+            next = snapshot.parent_snapshot_id;
+        }
+        Some(between)
     }
 
-    /// The type of the `partition` of files that were written with one of this table's specs.
-    #[cfg(test)]
-    pub fn partition_type(&self, spec: &PartitionSpec) -> Result<super::types::StructType> {
-        spec.partition_type_by(|id| self.latest_field(id))
+    /// The current schema, and then all from the last one back.
+    pub fn latest_schemas(&self) -> impl Iterator<Item = &Schema> {
+        self.schema(self.current_schema_id).into_iter().chain(self.schemas.iter().rev())
+    }
+
+    /// A column of the current schema or, if it was dropped, of the last schema that had it.
+    pub fn latest_field(&self, id: i32) -> Option<&Field> {
+        self.latest_schemas().find_map(|schema| schema.field_by_id(id))
+    }
+
+    pub fn name_mapping(&self) -> Result<Option<NameMapping>> {
+        self.properties.get(NAME_MAPPING_PROPERTY).map(|json| NameMapping::parse(json)).transpose()
+    }
+
+    /// The type in which a spec's partitions are read. A field is `unknown` if its values can't be typed or
+    /// are always null.
+    pub fn partition_type(&self, spec: &PartitionSpec) -> StructType {
+        let fields = spec.fields.iter().map(|field| {
+            let source =
+                self.latest_field(field.source_id).and_then(|source| source.field_type.as_primitive());
+            let of_type = match &field.transform {
+                Transform::Void | Transform::Unknown(_) => PrimitiveType::Unknown,
+                known => known.result_type(source.unwrap_or(&PrimitiveType::Unknown)),
+            };
+            Field::optional(field.field_id, &field.name, of_type)
+        });
+        StructType::new(fields.collect())
     }
 }
 

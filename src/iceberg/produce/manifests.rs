@@ -160,8 +160,7 @@ fn header(table: &TableMetadata, spec_id: i32) -> Option<(&Schema, &PartitionSpe
             .iter()
             .all(|field| field.transform == Transform::Void || schema.field_by_id(field.source_id).is_some())
     };
-    let mut schemas = table.schema(table.current_schema_id).into_iter().chain(table.schemas.iter().rev());
-    schemas.find(has_sources).filter(|_| is_known).map(|schema| (schema, spec))
+    table.latest_schemas().find(has_sources).filter(|_| is_known).map(|schema| (schema, spec))
 }
 
 fn target_bytes(table: &TableMetadata) -> Result<i64> {
@@ -169,13 +168,6 @@ fn target_bytes(table: &TableMetadata) -> Result<i64> {
     let bytes = integer(&table.properties, own, integer(&table.properties, other, DEFAULT_TARGET_BYTES)?)?;
     ensure!(bytes > 0, "Property {own} must be positive");
     Ok(bytes.into())
-}
-
-/// Whether a list of any version can hold it. Early version 1 writers left things out.
-pub(super) fn is_complete(manifest: &ManifestFile) -> bool {
-    let files = [manifest.added_files_count, manifest.existing_files_count, manifest.deleted_files_count];
-    let rows = [manifest.added_rows_count, manifest.existing_rows_count, manifest.deleted_rows_count];
-    !files.contains(&None) && !rows.contains(&None)
 }
 
 /// Groups neighbouring manifests that are to become one, keeping the newest first. As in Iceberg Java, the

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use self::manifests::{Output, Rewritten, bins};
 use self::replace::Removal;
 use self::summary::Totals;
+use super::folder::METADATA_FOLDER;
 use super::manifest::{
     DataFile, ListHeader, ManifestContent, ManifestEntry, ManifestFile, write_manifest_list,
 };
@@ -79,7 +80,7 @@ impl SnapshotProducer {
         added: Vec<DataFile>,
     ) -> Result<Self> {
         Ok(Self {
-            output: Output::new(store, folder.join("metadata")?, rand::random_range(1..=i64::MAX)),
+            output: Output::new(store, folder.join(METADATA_FOLDER)?, rand::random_range(1..=i64::MAX)),
             table_uuid: table.table_uuid,
             change,
             added,
@@ -170,7 +171,7 @@ impl SnapshotProducer {
         for bin in bins(table, inherited, matches!(self.change, Change::Replace { .. }))? {
             if let [manifest] = &bin[..]
                 && !removal.touches(manifest)
-                && manifests::is_complete(manifest)
+                && manifest.has_counts()
             {
                 manifests.extend(bin);
                 continue;

@@ -92,34 +92,20 @@ impl TableReader {
     /// The files that were appended after the snapshot `start`, up to and including `end`, oldest first.
     /// As in Iceberg Java, snapshots of other operations are passed over and no deletes apply.
     pub async fn scope_of_appends(&self, start: i64, end: &Snapshot) -> Result<ScanScope> {
-        let appends = self.appends_between(start, end)?;
+        let end = end.snapshot_id;
+        let mut appends = self.metadata.snapshots_between(Some(start), Some(end)).ok_or_else(|| {
+            Error::invalid(format!(
+                "Starting snapshot (exclusive) {start} is not a parent ancestor of end snapshot {end}"
+            ))
+        })?;
+        appends.retain(|snapshot| snapshot.operation() == Some("append"));
+        appends.reverse();
         let ids: HashSet<_> = appends.iter().map(|snapshot| snapshot.snapshot_id).collect();
         let lists: Vec<_> = appends.into_iter().map(|snapshot| self.manifests_added_by(snapshot)).collect();
         let mut manifests: Vec<_> = stream::iter(lists).buffered(CONCURRENT_READS).try_concat().await?;
         let mut seen = HashSet::new();
         manifests.retain(|manifest| seen.insert(manifest.path.clone()));
         Ok(ScanScope { appended_by: Some(ids), ..ScanScope::of(manifests) })
-    }
-
-    fn appends_between<'a>(&'a self, start: i64, end: &'a Snapshot) -> Result<Vec<&'a Snapshot>> {
-        // Each is taken out when visited, so that a cycle of parents ends.
-        let mut unvisited: HashMap<_, _> =
-            self.metadata.snapshots.iter().map(|snapshot| (snapshot.snapshot_id, &**snapshot)).collect();
-        let (mut appends, mut next) = (Vec::new(), Some(end.snapshot_id));
-        while next != Some(start) {
-            let snapshot = next.and_then(|id| unvisited.remove(&id)).ok_or_else(|| {
-                Error::invalid(format!(
-                    "Starting snapshot (exclusive) {start} is not a parent ancestor of end snapshot {}",
-                    end.snapshot_id
-                ))
-            })?;
-            if snapshot.operation() == Some("append") {
-                appends.push(snapshot);
-            }
-            next = snapshot.parent_snapshot_id;
-        }
-        appends.reverse();
-        Ok(appends)
     }
 
     async fn manifests_added_by(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
@@ -172,7 +158,7 @@ impl TableReader {
         let mut filters = HashMap::new();
         for spec_id in live.map(|manifest| manifest.spec_id).collect::<HashSet<_>>() {
             let spec = self.spec(spec_id)?;
-            filters.insert(spec_id, filter.project(spec, &self.partition_type(spec)));
+            filters.insert(spec_id, filter.project(spec, &self.metadata.partition_type(spec)));
         }
         Ok(PartitionFilters(filters))
     }

@@ -15,9 +15,8 @@ use crate::iceberg::manifest::{
     ManifestEntry, ManifestFile, ManifestReader, ReadBudget, read_manifest_list, read_spec_id,
 };
 use crate::iceberg::metadata::TableMetadata;
-use crate::iceberg::partition::{PartitionSpec, Transform};
+use crate::iceberg::partition::PartitionSpec;
 use crate::iceberg::snapshot::Snapshot;
-use crate::iceberg::types::{Field, PrimitiveType, StructType};
 
 /// Writers aim at 8 MiB.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -101,23 +100,6 @@ impl TableReader {
         self.select(manifests, metrics, Arc::new(move |entry| locate(&paths, entry).map(Some)))
     }
 
-    /// The type in which a spec's partitions are read. A field is `unknown` if its values can't be typed or
-    /// are always null.
-    pub fn partition_type(&self, spec: &PartitionSpec) -> StructType {
-        let fields = spec.fields.iter().map(|field| {
-            let source = self
-                .metadata
-                .latest_field(field.source_id)
-                .and_then(|source| source.field_type.as_primitive());
-            let of_type = match &field.transform {
-                Transform::Void | Transform::Unknown(_) => PrimitiveType::Unknown,
-                known => known.result_type(source.unwrap_or(&PrimitiveType::Unknown)),
-            };
-            Field::optional(field.field_id, &field.name, of_type)
-        });
-        StructType::new(fields.collect())
-    }
-
     pub(super) fn spec(&self, id: i32) -> Result<&PartitionSpec> {
         let unknown =
             || Error::invalid(format!("A manifest uses partition spec {id}, which the table lacks"));
@@ -172,7 +154,7 @@ impl TableReader {
     }
 
     fn open(&self, bytes: Bytes, manifest: ManifestFile, metrics: bool) -> Result<Batches> {
-        let partition_type = self.partition_type(self.spec(manifest.spec_id)?);
+        let partition_type = self.metadata.partition_type(self.spec(manifest.spec_id)?);
         let is_shorter_than_listed = (bytes.len() as i64) < manifest.length;
         let entries = ManifestReader::new(bytes, &manifest, &partition_type, &self.budget)
             .map_err(unreadable("manifest", &manifest.path))?;

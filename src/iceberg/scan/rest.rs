@@ -39,7 +39,7 @@ pub fn scan_tasks_json(
     let mut file_json = |file: &DataFile| {
         let partition_type = match partition_types.entry(file.spec_id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(reader.partition_type(reader.spec(file.spec_id)?)),
+            Entry::Vacant(new) => new.insert(reader.metadata.partition_type(reader.spec(file.spec_id)?)),
         };
         content_file(file, partition_type, stats).map_err(|error| error.context(&file.path))
     };

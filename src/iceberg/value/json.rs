@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 use uuid::Uuid;
 
 use super::{MICROS_PER_DAY, Value};
+use crate::decimal::{self, Decimal};
 use crate::error::{Error, Result};
 use crate::iceberg::types::PrimitiveType as T;
 
@@ -63,7 +64,9 @@ fn write(of_type: &T, value: &Value) -> Option<Json> {
         (Value::Int(value), T::Int) => (*value).into(),
         (Value::Long(value), T::Long) => (*value).into(),
         (Value::Float(_), T::Float) | (Value::Double(_), T::Double) => write_float(value.as_f64()?),
-        (Value::Decimal(unscaled), T::Decimal { scale, .. }) => write_decimal(*unscaled, *scale)?.into(),
+        (Value::Decimal(unscaled), T::Decimal { scale, .. }) => {
+            Decimal(*unscaled, (*scale).try_into().ok()?).to_string().into()
+        }
         (Value::Int(days), T::Date) => NaiveDate::from_epoch_days(*days)?.to_string().into(),
         (Value::Long(n @ 0..MICROS_PER_DAY), T::Time) => format(from_micros(*n)?, "%T%.6f"),
         (Value::Long(n), T::Timestamp) => format(from_micros(*n)?, "%FT%T%.6f"),
@@ -87,33 +90,7 @@ fn write_float(value: f64) -> Json {
     }
 }
 
-fn write_decimal(unscaled: i128, scale: u32) -> Option<String> {
-    let scale = usize::from(u8::try_from(scale).ok()?);
-    let digits = format!("{:0>width$}", unscaled.unsigned_abs(), width = scale + 1);
-    let (whole, fraction) = digits.split_at(digits.len() - scale);
-    let (sign, point) = (if unscaled < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" });
-    Some(format!("{sign}{whole}{point}{fraction}"))
-}
-
 /// The unscaled value of text such as `-1.50` or `2E+3`, or `None` if it isn't exact at this scale.
 pub fn parse_decimal(text: &str, scale: u32) -> Option<i128> {
-    let (number, exponent) = match text.split_once(['e', 'E']) {
-        Some((number, exponent)) => (number, exponent.parse::<i32>().ok()?),
-        None => (text, 0),
-    };
-    let unsigned = number.strip_prefix(['-', '+']).unwrap_or(number);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let digits = || whole.chars().chain(fraction.chars());
-    digits().next()?;
-    // Trailing zeros go into the power of ten, so that any number of them fits.
-    let zeros = digits().rev().take_while(|&digit| digit == '0').count();
-    let significant = digits()
-        .take(digits().count() - zeros)
-        .try_fold(0i128, |high, digit| high.checked_mul(10)?.checked_add(digit.to_digit(10)?.into()))?;
-    if significant == 0 {
-        return Some(0);
-    }
-    let power = i64::from(scale) + i64::from(exponent) + zeros as i64 - fraction.len() as i64;
-    let magnitude = significant.checked_mul(10i128.checked_pow(power.try_into().ok()?)?)?;
-    Some(if number.starts_with('-') { -magnitude } else { magnitude })
+    decimal::parse(text, scale).and_then(|(unscaled, is_exact)| is_exact.then_some(unscaled))
 }

@@ -158,6 +158,19 @@ impl Value {
     }
 }
 
+/// Reads a lower and an upper bound, unless they can't be trusted: old writers let NaN into them, and Java's
+/// order of UUIDs is signed, which shows as a lower bound above the upper one wherever it matters.
+pub(super) fn read_bounds(
+    of_type: &PrimitiveType,
+    lower: Option<&[u8]>,
+    upper: Option<&[u8]>,
+) -> (Option<Value>, Option<Value>) {
+    let read = |bound: Option<&[u8]>| Value::from_bytes(of_type, bound?).ok();
+    let (lower, upper) = (read(lower), read(upper));
+    let has_nan = lower.iter().chain(&upper).any(Value::is_nan);
+    if has_nan || (upper.is_some() && lower > upper) { (None, None) } else { (lower, upper) }
+}
+
 /// One definition for order, equality and hash.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum OrderKey<'a> {

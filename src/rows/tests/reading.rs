@@ -34,10 +34,18 @@ async fn renamed_promoted_re_added_and_defaulted_columns_follow_their_ids() {
 async fn files_without_ids_or_partition_columns_are_read_through_the_mapping_or_refused() {
     let fields = [id_and_name(), vec![points(vec![column(5, "x", "int")])]].concat();
     let mut table = Table::new(2, fields, &[(2, "identity")]);
-    let physical_names = [(1, "c1".to_owned()), (5, "c5".to_owned())].into();
-    let options =
-        WriteOptions { field_ids: false, omit_partition_columns: true, physical_names, ..table.options() };
-    table.add(table.write_json(options, json!([[1, "a", [{"5": 9}]], [2, null, []]])).await).await;
+    let unnumbered = Type::list(-4, Type::struct_of(vec![column(-5, "x", "int")]), false);
+    let options = WriteOptions {
+        fields: vec![
+            column(-1, "id", "int"),
+            id_and_name().remove(1),
+            Field::optional(-3, "points", unnumbered),
+        ],
+        physical_names: [(-1, "c1".to_owned()), (-5, "c5".to_owned())].into(),
+        omit_partition_columns: true,
+        ..table.options()
+    };
+    table.add(table.write_json(options, json!([[1, "a", [{"-5": 9}]], [2, null, []]])).await).await;
     let error = table.read(&id_and_name()).await.unwrap_err();
     assert_eq!(error.code(), Some("missing-field-ids"), "{error}");
 

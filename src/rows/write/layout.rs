@@ -13,7 +13,7 @@ use parquet::schema::types::{SchemaDescriptor, Type as ParquetType, TypePtr};
 use super::WriteOptions;
 use crate::error::{Error, Result, ensure};
 use crate::iceberg::partition::Transform;
-use crate::iceberg::types::{Field, PrimitiveType, Type};
+use crate::iceberg::types::{Field, PrimitiveType, Type, decimal_bytes};
 use crate::rows::arrow_schema;
 
 pub(super) struct Layout {
@@ -112,7 +112,7 @@ fn source_type(fields: &[Field], id: i32) -> Option<&PrimitiveType> {
 impl Builder<'_> {
     fn field(&mut self, field: &Field) -> Result<TypePtr> {
         let name = self.options.physical_names.get(&field.id).unwrap_or(&field.name);
-        let id = (self.options.field_ids && field.id >= 0).then_some(field.id);
+        let id = (field.id >= 0).then_some(field.id);
         let repetition = if field.required { Repetition::REQUIRED } else { Repetition::OPTIONAL };
         let unwritable = |cause| Error::invalid(format!("Column {} can't be written: {cause}", field.name));
         let children: Vec<_> =
@@ -181,12 +181,7 @@ fn leaf_type(primitive: &PrimitiveType) -> Result<(Physical, Option<LogicalType>
             match precision {
                 ..=9 => (Physical::INT32, logical),
                 10..=18 => (Physical::INT64, logical),
-                _ => {
-                    return fixed(
-                        logical,
-                        (10_u128.saturating_pow(precision).ilog2() + 2).div_ceil(8) as i32,
-                    );
-                }
+                _ => return fixed(logical, decimal_bytes(precision) as i32),
             }
         }
         T::Date => (Physical::INT32, Some(LogicalType::Date)),

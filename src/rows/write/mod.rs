@@ -4,11 +4,12 @@ mod file;
 mod layout;
 mod metrics;
 mod partitions;
+mod sort_key;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
 use indexmap::IndexMap;
 use uuid::Uuid;
@@ -17,6 +18,7 @@ use self::file::OpenFile;
 use self::layout::Layout;
 pub use self::metrics::MetricsModes;
 use self::partitions::PartitionKey;
+use super::values_size;
 use crate::cpu::compute;
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::manifest::DataFile;
@@ -39,12 +41,10 @@ pub type NameFile = Arc<dyn Fn(&[Option<Value>]) -> Result<Location> + Send + Sy
 
 #[derive(Clone)]
 pub struct WriteOptions {
-    /// The columns of the batches, in order.
+    /// The columns of the batches, in order. Files carry no id for a field whose id is negative.
     pub fields: Vec<Field>,
     pub spec: PartitionSpec,
     pub name_file: NameFile,
-    /// Whether files carry field ids. They never carry a negative one.
-    pub field_ids: bool,
     /// By field id, for fields whose name in files is not their own.
     pub physical_names: HashMap<i32, String>,
     /// By field id, the bits of `int` fields that are narrower, as Delta's `byte` and `short` are.
@@ -65,7 +65,6 @@ impl WriteOptions {
             fields,
             spec,
             name_file: Arc::new(move |_| folder.join(&format!("{}.parquet", Uuid::new_v4()))),
-            field_ids: true,
             physical_names: HashMap::new(),
             integer_widths: HashMap::new(),
             omit_partition_columns: false,
@@ -278,8 +277,5 @@ impl Partition {
 }
 
 fn size_in_memory(batch: &RecordBatch) -> usize {
-    let size = |column: &dyn Array| {
-        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
-    };
-    batch.columns().iter().map(|column| size(column) + ARRAY_OVERHEAD_BYTES).sum()
+    values_size(batch) + batch.num_columns() * ARRAY_OVERHEAD_BYTES
 }

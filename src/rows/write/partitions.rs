@@ -1,16 +1,12 @@
-//! Applies transforms to a batch: to split it by partition, or to sort it.
+//! Splits a batch by partition.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt64Array};
+use arrow::array::{RecordBatch, UInt64Array};
 use arrow::compute::take_record_batch;
 use indexmap::IndexMap;
 
 use super::WriteOptions;
 use super::layout::Layout;
 use crate::error::{Error, Result};
-use crate::iceberg::partition::Transform;
-use crate::iceberg::types::PrimitiveType;
 use crate::iceberg::value::Value;
 use crate::rows::canonical::{column_by_id, value_at};
 
@@ -56,30 +52,4 @@ pub(super) fn split(
         Ok((key, take_record_batch(&stored, &UInt64Array::from(rows)).map_err(Error::internal)?))
     });
     parts.collect()
-}
-
-impl WriteOptions {
-    /// An array that sorts as `transform` of the field `id` does. The batch has these options' fields.
-    pub fn sort_column(
-        &self,
-        batch: &RecordBatch,
-        id: i32,
-        of_type: &PrimitiveType,
-        transform: &Transform,
-    ) -> Result<ArrayRef> {
-        let column = column_by_id(&self.fields, batch.columns(), id)
-            .ok_or_else(|| Error::internal("The rows lack a column to sort by"))?;
-        if *transform == Transform::Identity {
-            return Ok(column);
-        }
-        let unsigned = |number: i128| (number ^ i128::MIN).to_be_bytes().to_vec();
-        let keys = (0..column.len()).map(|row| {
-            let Some(value) = value_at(&column, row) else { return Ok(None) };
-            Ok(transform.apply(of_type, &value)?.map(|value| match value {
-                Value::Decimal(unscaled) => unsigned(unscaled),
-                other => other.as_i64().map_or_else(|| other.to_bytes(), |number| unsigned(number.into())),
-            }))
-        });
-        Ok(Arc::new(keys.collect::<Result<BinaryArray>>()?))
-    }
 }

@@ -10,6 +10,7 @@ use crate::iceberg::metadata::TableMetadata;
 use crate::iceberg::partition::Transform;
 use crate::iceberg::types::{Field, PrimitiveType, StructType, Type};
 use crate::translate::Note;
+use crate::translate::types::delta_type;
 
 /// A column, or a field of a struct, that the Delta table has.
 #[derive(Debug)]
@@ -341,27 +342,6 @@ impl Kind {
 pub(super) fn identity_position(metadata: &TableMetadata, spec_id: i32, column: i32) -> Option<usize> {
     let mut fields = metadata.spec(spec_id)?.fields.iter();
     fields.position(|field| field.source_id == column && field.transform == Transform::Identity)
-}
-
-fn delta_type(of_type: &PrimitiveType) -> Option<Primitive> {
-    use PrimitiveType as T;
-    Some(match *of_type {
-        T::Boolean => Primitive::Boolean,
-        T::Int => Primitive::Integer,
-        T::Long => Primitive::Long,
-        T::Float => Primitive::Float,
-        T::Double => Primitive::Double,
-        T::Decimal { precision, scale } if precision > 0 && scale <= precision => {
-            Primitive::Decimal { precision: precision.try_into().ok()?, scale: scale.try_into().ok()? }
-        }
-        T::Date => Primitive::Date,
-        T::Timestamp => Primitive::TimestampNtz,
-        T::Timestamptz => Primitive::Timestamp,
-        T::String => Primitive::String,
-        T::Uuid | T::Fixed(_) | T::Binary => Primitive::Binary,
-        T::Decimal { .. } | T::Time | T::TimestampNs | T::TimestamptzNs => return None,
-        T::Unknown | T::Variant | T::Geometry { .. } | T::Geography { .. } => return None,
-    })
 }
 
 enum Fit {

@@ -1,6 +1,6 @@
 //! What happened on `main` between two looks at it, in the words of a Delta commit.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -41,18 +41,14 @@ pub enum Change {
 impl Change {
     pub fn since(before: Option<Position>, metadata: &TableMetadata) -> Self {
         let now = Position::of(metadata);
-        // Each is taken out when visited, so that a cycle of parents ends.
-        let mut unvisited: HashMap<_, _> = metadata.snapshots.iter().map(|it| (it.snapshot_id, it)).collect();
-        let (mut operations, mut next) = (BTreeSet::new(), now.map(|now| now.snapshot_id));
-        while next != before.map(|before| before.snapshot_id) {
-            let Some(snapshot) = next.and_then(|id| unvisited.remove(&id)) else {
-                let went_back =
-                    now.zip(before).is_some_and(|(now, before)| now.timestamp_ms < before.timestamp_ms);
-                return if went_back { Self::Rollback } else { Self::Overwrite };
-            };
-            operations.insert(snapshot.operation().unwrap_or("overwrite"));
-            next = snapshot.parent_snapshot_id;
-        }
+        let [start, end] = [before, now].map(|position| position.map(|it| it.snapshot_id));
+        let Some(between) = metadata.snapshots_between(start, end) else {
+            let went_back =
+                now.zip(before).is_some_and(|(now, before)| now.timestamp_ms < before.timestamp_ms);
+            return if went_back { Self::Rollback } else { Self::Overwrite };
+        };
+        let operations: BTreeSet<_> =
+            between.iter().map(|it| it.operation().unwrap_or("overwrite")).collect();
         match Vec::from_iter(operations)[..] {
             [] => Self::Metadata,
             ["append"] => Self::Append,

@@ -13,7 +13,7 @@ use crate::delta::write::TableDefinition;
 use crate::error::{Error, Result};
 use crate::iceberg::manifest::DataFile;
 use crate::iceberg::metadata::TableMetadata;
-use crate::iceberg::name_mapping::{NAME_MAPPING_PROPERTY, NameMapping};
+use crate::iceberg::name_mapping::NAME_MAPPING_PROPERTY;
 use crate::iceberg::types::{Field, PrimitiveType};
 use crate::translate::Note;
 
@@ -58,9 +58,7 @@ impl Layout {
         earlier: &Naming,
         options: Options,
     ) -> Result<Self> {
-        let name_mapping =
-            metadata.properties.get(NAME_MAPPING_PROPERTY).map(|json| NameMapping::parse(json));
-        let name_mapping = name_mapping.transpose()?;
+        let name_mapping = metadata.name_mapping()?;
         let stored: Vec<_> =
             shapes.iter().map(|shape| shape.identify(name_mapping.as_ref())).collect::<Result<_>>()?;
         let levels: Vec<_> = shapes

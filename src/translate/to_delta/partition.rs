@@ -2,7 +2,8 @@
 
 use super::REWRITE;
 use super::columns::{Column, Kind, identity_position};
-use super::stats::{Decimal, date, time};
+use super::stats::{date, time};
+use crate::decimal::Decimal;
 use crate::error::{Error, Result};
 use crate::iceberg::manifest::DataFile;
 use crate::iceberg::metadata::TableMetadata;
@@ -32,7 +33,9 @@ pub fn text(of_type: &T, value: &Value) -> Option<String> {
         // Without a zone, readers would take an instant to be in their own.
         (T::Timestamptz, Value::Long(micros)) => time(*micros)?.format("%Y-%m-%dT%H:%M:%S%.6fZ").to_string(),
         (T::Timestamp, Value::Long(micros)) => time(*micros)?.format("%Y-%m-%d %H:%M:%S%.6f").to_string(),
-        (T::Decimal { scale, .. }, Value::Decimal(unscaled)) => Decimal(*unscaled, *scale).to_string(),
+        (T::Decimal { scale, .. }, Value::Decimal(unscaled)) => {
+            Decimal(*unscaled, (*scale).try_into().ok()?).to_string()
+        }
         (T::Int | T::Long, _) => value.as_i64()?.to_string(),
         (_, Value::Boolean(value)) => value.to_string(),
         (_, Value::Float(number)) if number.is_finite() => format!("{:?}", f64::from(*number)),

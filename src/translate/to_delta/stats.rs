@@ -1,12 +1,13 @@
 //! A file's metrics as Delta statistics. A missing bound costs speed, and a wrong one loses rows.
 
 use std::collections::HashMap;
-use std::fmt::{self, Display, Write};
+use std::fmt::Write;
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Timelike};
 
 use super::columns::{Column, Kind, identity_position};
-use crate::iceberg::manifest::{Bounds, DataFile};
+use crate::decimal::Decimal;
+use crate::iceberg::manifest::DataFile;
 use crate::iceberg::metadata::TableMetadata;
 use crate::iceberg::types::{Field, PrimitiveType as T, Type};
 use crate::iceberg::value::Value;
@@ -159,11 +160,7 @@ impl Leaf {
         let counts_every_row = metrics.value_counts.get(self.id) == Some(file.record_count);
         let nulls = metrics.null_value_counts.get(self.id);
         let nulls = nulls.filter(|nulls| counts_every_row && (0..=file.record_count).contains(nulls));
-        let read = |bounds: &Bounds| Value::from_bytes(&self.of_type, bounds.get(self.id)?).ok();
-        let (lower, upper) = (read(&metrics.lower_bounds), read(&metrics.upper_bounds));
-        if lower.iter().chain(&upper).any(Value::is_nan) || (upper.is_some() && lower > upper) {
-            return (None, None, nulls);
-        }
+        let (lower, upper) = metrics.range(self.id, &self.of_type);
         // Iceberg's bounds leave NaN out, and in Delta it is the greatest value.
         let may_have_nan =
             matches!(self.of_type, T::Float | T::Double) && metrics.nan_value_counts.get(self.id) != Some(0);
@@ -183,7 +180,7 @@ fn write_bound(out: &mut String, of_type: &T, value: Value, end: End) -> Option<
         (T::Decimal { scale, .. }, Value::Decimal(unscaled))
             if unscaled.unsigned_abs() < EXACT_DECIMAL_LIMIT =>
         {
-            write!(out, "{}", Decimal(unscaled, *scale))
+            write!(out, "{}", Decimal(unscaled, (*scale).try_into().ok()?))
         }
         (T::Date, Value::Int(days)) => write!(out, "\"{}\"", date(days)?),
         (T::Timestamp | T::Timestamptz, Value::Long(micros)) => {
@@ -210,17 +207,4 @@ pub(super) fn date(days: i32) -> Option<NaiveDate> {
 
 pub(super) fn time(micros: i64) -> Option<NaiveDateTime> {
     DateTime::from_timestamp_micros(micros).map(|at| at.naive_utc()).filter(is_readable)
-}
-
-/// An unscaled value and its scale.
-pub(super) struct Decimal(pub i128, pub u32);
-
-impl Display for Decimal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scale = self.1 as usize;
-        let digits = format!("{:0width$}", self.0.unsigned_abs(), width = scale + 1);
-        let (whole, fraction) = digits.split_at(digits.len() - scale);
-        let (sign, point) = (if self.0 < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" });
-        write!(f, "{sign}{whole}{point}{fraction}")
-    }
 }

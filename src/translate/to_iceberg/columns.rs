@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::delta::{ColumnMapping, DataType, Field, Primitive};
 use crate::error::{Error, Result};
-use crate::iceberg::types::PrimitiveType;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -139,27 +138,6 @@ fn with_type(
         DataType::Map(key, value) => (Kind::Map, vec![part("key", key)?, part("value", value)?]),
     };
     Ok(Column { kind, children, former_types: field.former_types(path), ..column })
-}
-
-/// `None` for a type that this format version doesn't have.
-pub fn iceberg_type(primitive: &Primitive, format_version: u8) -> Option<PrimitiveType> {
-    Some(match *primitive {
-        Primitive::Boolean => PrimitiveType::Boolean,
-        Primitive::Byte | Primitive::Short | Primitive::Integer => PrimitiveType::Int,
-        Primitive::Long => PrimitiveType::Long,
-        Primitive::Float => PrimitiveType::Float,
-        Primitive::Double => PrimitiveType::Double,
-        Primitive::Decimal { precision, scale } => {
-            PrimitiveType::Decimal { precision: precision.into(), scale: scale.into() }
-        }
-        Primitive::Date => PrimitiveType::Date,
-        Primitive::Timestamp => PrimitiveType::Timestamptz,
-        Primitive::TimestampNtz => PrimitiveType::Timestamp,
-        Primitive::String => PrimitiveType::String,
-        Primitive::Binary => PrimitiveType::Binary,
-        Primitive::Variant if format_version >= 3 => PrimitiveType::Variant,
-        Primitive::Variant | Primitive::Other(_) => return None,
-    })
 }
 
 /// Whether Iceberg, in every format version, reads values of type `from` as `to`.

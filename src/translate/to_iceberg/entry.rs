@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashMap};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
-use super::columns::{Column, iceberg_type};
+use super::columns::Column;
 use super::plan::Leaf;
+use super::{Plan, iceberg_type};
 use crate::delta::{
     Add, ColumnMapping, FileField, Footer, LeafStats, Primitive, Scalar, parse_partition_value,
 };
@@ -134,7 +134,7 @@ impl Plan {
             };
             let range = range_as(actual, &leaf.of_type);
             let least = range.as_ref().map(|(min, _)| min).or(logged.lower.as_ref());
-            if footer.is_hybrid_calendar && least.is_some_and(|least| is_shifted(least, &leaf.of_type)) {
+            if footer.is_hybrid(actual) && least.is_some_and(|least| is_shifted(least, &leaf.of_type)) {
                 shifted.push(leaf.id);
             } else if logged.is_contradicted_by(actual, range, rows) {
                 contradicted.push(leaf.id);
@@ -175,7 +175,7 @@ impl Plan {
         // Float bounds are widened around zero, and an assumed zone and the calendar have notes of their own.
         let may_differ = matches!(of_type, PrimitiveType::Float | PrimitiveType::Double)
             || (of_type == PrimitiveType::Timestamptz && self.options.time_zone.is_none())
-            || (footer.is_hybrid_calendar && is_shifted(logged, &of_type));
+            || (footer.is_hybrid(actual) && is_shifted(logged, &of_type));
         let differs = range_as(actual, &of_type).is_some_and(|(min, max)| min != *logged || max != *logged);
         actual.has_null || (differs && !may_differ)
     }

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::columns::{self, Column, Kind, child_key};
 use super::identity::ForeignIds;
-use super::{Facts, Hints, Oddities, Plan};
+use super::{Facts, Hints, Oddities, Plan, iceberg_type};
 use crate::delta::{ColumnMapping, FileField, FileType, Primitive};
 use crate::error::{Error, Result};
+use crate::translate::is_nonstandard;
 
 /// Every spelling that files have for a column, by the column's key.
 pub(super) type Spellings = BTreeMap<String, BTreeSet<String>>;
@@ -23,6 +24,7 @@ pub struct Findings {
     pub(super) nullable: HashSet<i32>,
     pub(super) int96: HashSet<i32>,
     pub(super) nanoseconds: HashSet<i32>,
+    pub(super) nonstandard: HashSet<i32>,
     pub(super) assumed_zones: BTreeSet<i32>,
     pub(super) is_log_wrong: bool,
     pub(super) has_hybrid_dates: bool,
@@ -177,6 +179,9 @@ impl Check<'_> {
                     self.findings.int96.insert(column.id);
                 } else if stored == FileType::TimestampNanos {
                     self.findings.nanoseconds.insert(column.id);
+                } else if iceberg_type(wanted, 2).is_some_and(|of_type| is_nonstandard(&of_type, field.form))
+                {
+                    self.findings.nonstandard.insert(column.id);
                 }
             }
             (_, stored) => return Err(unreadable(column, stored)),

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::columns::{self, Column, Kind, iceberg_type, is_promotion};
+use super::columns::{self, Column, Kind, is_promotion};
+use super::iceberg_type;
 use crate::delta::Primitive;
 
 /// List elements, map keys and map values count from here, out of reach of Delta's own ids.

@@ -16,11 +16,12 @@ mod view;
 
 use chrono_tz::Tz;
 
-pub use columns::iceberg_type;
 pub use entry::{Facts, Oddities, partition_value};
 pub use findings::{Findings, Verdict};
 pub use plan::{Hints, Plan};
 pub use view::{Operation, RECENT_MS, RECENT_VERSIONS, Stamp, Version, View};
+
+pub use super::types::iceberg_type;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {

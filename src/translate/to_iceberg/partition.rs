@@ -1,15 +1,11 @@
 //! The partition spec of a Delta table, and each file's place in it.
 
-use chrono::{DateTime, Datelike};
-
 use super::columns::Column;
 use crate::delta::{Field, Primitive};
 use crate::iceberg::manifest::DataFile;
 use crate::iceberg::partition::Transform;
 use crate::iceberg::types::PrimitiveType;
-use crate::iceberg::value::{MICROS_PER_DAY, Value};
-
-const MICROS_PER_HOUR: i64 = MICROS_PER_DAY / 24;
+use crate::iceberg::value::Value;
 
 /// From coarse to fine, with the words by which a generation expression suggests each.
 const UNITS: [(Transform, &[&str]); 4] = [
@@ -60,23 +56,16 @@ impl TimeField {
             Some(0) => {
                 let lower = self.apply(metrics.lower_bounds.get(self.source_id)?)?;
                 let upper = self.apply(metrics.upper_bounds.get(self.source_id)?)?;
-                (lower == upper).then_some(Some(Value::Int(lower)))
+                (lower == upper).then_some(Some(lower))
             }
             _ => None,
         }
     }
 
     /// `None` before 1970, where readers disagree on these transforms.
-    fn apply(&self, bound: &[u8]) -> Option<i32> {
-        let value = Value::from_bytes(&self.source_type, bound).ok()?.as_i64().filter(|&value| value >= 0)?;
-        let micros =
-            value.checked_mul(if self.source_type == PrimitiveType::Date { MICROS_PER_DAY } else { 1 })?;
-        let time = DateTime::from_timestamp_micros(micros)?;
-        match self.transform {
-            Transform::Year => Some(time.year() - 1970),
-            Transform::Month => Some((time.year() - 1970) * 12 + time.month0() as i32),
-            Transform::Day => (micros / MICROS_PER_DAY).try_into().ok(),
-            _ => (micros / MICROS_PER_HOUR).try_into().ok(),
-        }
+    fn apply(&self, bound: &[u8]) -> Option<Value> {
+        let value =
+            Value::from_bytes(&self.source_type, bound).ok().filter(|value| value.as_i64() >= Some(0))?;
+        self.transform.apply(&self.source_type, &value).ok()?
     }
 }

@@ -1,9 +1,9 @@
 //! All that follows from one Delta schema, worked out once for all its files.
 
-use super::columns::{self, Column, Kind, iceberg_type, invalid_schema, is_promotion};
+use super::columns::{self, Column, Kind, invalid_schema, is_promotion};
 use super::identity::{ForeignIds, Identities};
 use super::partition::TimeField;
-use super::{Findings, Options, View, schema};
+use super::{Findings, Options, View, iceberg_type, schema};
 use crate::delta::{ColumnMapping, Metadata, Primitive, Protocol, StatsColumn, StatsReader};
 use crate::error::Result;
 use crate::iceberg::manifest::{ManifestContent, ManifestWriter};

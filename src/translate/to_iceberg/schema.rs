@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::columns::{self, Column, Kind, iceberg_type};
-use super::{Findings, Options};
+use super::columns::{self, Column, Kind};
+use super::{Findings, Options, iceberg_type};
 use crate::delta::Primitive;
 use crate::iceberg::types::{Field, Type};
 use crate::translate::Note;
@@ -139,6 +139,13 @@ impl Builder<'_> {
                 "nanosecond-timestamps",
                 "Some files store this column in nanoseconds, which Delta doesn't allow and readers may \
                  reject or misread. Run `optimize` with `fix-conversion`",
+            ),
+            (
+                findings.nonstandard.contains(id),
+                "nonstandard-types",
+                "Some files store this column as an unsigned integer, as bytes in place of text or the reverse, \
+                 or with a fixed length. A filter in PyIceberg may miss rows or fail. Run `optimize` with \
+                 `fix-conversion`",
             ),
             (
                 findings.assumed_zones.contains(id) && self.options.time_zone.is_none(),

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::iceberg::types::{Field, PrimitiveType, Type};
 use crate::rows::WriteOptions;
 use crate::storage::Location;
+use crate::translate::is_nonstandard;
 
 const CONCURRENT_FOOTERS: usize = 16;
 
@@ -48,7 +49,9 @@ pub(super) fn name_of<'a>(write: &'a WriteOptions, field: &'a Field) -> &'a str 
 fn holds(write: &WriteOptions, field: &Field, stored: &FileField) -> bool {
     let children = field.field_type.children();
     let is_alike = match (&field.field_type, stored.kind) {
-        (Type::Primitive(primitive), kind) => is_stored_as(primitive, kind),
+        (Type::Primitive(primitive), kind) => {
+            is_stored_as(primitive, kind) && !is_nonstandard(primitive, stored.form)
+        }
         _ if children.len() != stored.children.len() => false,
         (Type::Struct(_), FileType::Struct) => children.iter().all(|child| {
             stored
@@ -77,5 +80,22 @@ fn is_stored_as(of_type: &PrimitiveType, stored: FileType) -> bool {
         (T::Timestamp | T::Timestamptz, _) => stored == F::Timestamp,
         // The others have one stored form, or don't convert at all.
         _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_file_with_a_column_in_a_nonstandard_form_is_outdated() {
+        let fields = vec![Field::optional(-1, "a", PrimitiveType::String)];
+        let write = WriteOptions::new(fields, Default::default(), Location::parse("s3://bucket/t").unwrap());
+        for (form, expected) in [("text", true), ("binary", false)] {
+            let stored = serde_json::from_value(json!({"name": "a", "type": "bytes", "form": form})).unwrap();
+            assert_eq!(is_current(&write, &[stored], |_| false), expected, "{form}");
+        }
     }
 }

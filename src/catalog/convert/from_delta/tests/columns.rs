@@ -1,6 +1,10 @@
 //! Field ids, types, constraints and partition fields.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use parquet::data_type::Int96Type;
+use parquet::file::metadata::KeyValue;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 use serde_json::{Value, json};
 
 use super::Fixture;
@@ -244,5 +248,67 @@ async fn statistics_are_held_against_a_column_that_is_absent_or_in_another_case(
         fixture.add("f", longs(&[(stored, None)]), json!({stored: value}), json!({"stats": stats})).await;
         fixture.load().await;
         assert_eq!(fixture.notes().contains(&"wrong-statistics"), is_wrong, "{stored} {value}");
+    }
+}
+
+#[tokio::test]
+async fn a_column_that_a_file_stores_in_a_nonstandard_form_gets_a_note() {
+    for (declared, stored, value, is_noted) in [
+        ("long", DataType::UInt32, json!(3_000_000_000_u32), true),
+        ("string", DataType::Binary, json!("61"), true),
+        ("binary", DataType::Utf8, json!("a"), true),
+        ("binary", DataType::FixedSizeBinary(1), json!("61"), true),
+        ("short", DataType::UInt8, json!(200), false),
+        ("string", DataType::Utf8, json!("a"), false),
+        ("binary", DataType::Binary, json!("61"), false),
+    ] {
+        let mut fixture = Fixture::new(&[]);
+        fixture.declare(vec![column("a", declared, json!({}))], &[], "none").await;
+        fixture
+            .add("f", vec![arrow_field("a", stored.clone(), None)], json!({"a": value}), Value::Null)
+            .await;
+        fixture.load().await;
+        assert_eq!(
+            fixture.notes(),
+            Vec::from_iter(is_noted.then_some("nonstandard-types")),
+            "{declared} {stored}"
+        );
+    }
+}
+
+/// A file with one INT96 time in 1850, and these entries in its footer.
+fn old_int96(entries: &[(&str, &str)]) -> Vec<u8> {
+    let schema = parse_message_type("message m { required int96 at; }").unwrap();
+    let mut file = SerializedFileWriter::new(Vec::new(), schema.into(), Default::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<Int96Type>().write_batch(&[vec![0, 0, 2_396_759].into()], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    for &(key, value) in entries {
+        file.append_key_value_metadata(KeyValue::new(key.to_owned(), value.to_owned()));
+    }
+    file.into_inner().unwrap()
+}
+
+#[tokio::test]
+async fn old_int96_times_in_sparks_legacy_calendar_get_a_note_and_lose_their_bounds() {
+    let spark = |version| ("org.apache.spark.version", version);
+    for (entries, is_hybrid) in [
+        (vec![spark("3.5.1"), ("org.apache.spark.legacyINT96", "")], true),
+        (vec![spark("3.0.1")], true),
+        (vec![spark("3.5.1")], false),
+    ] {
+        let mut fixture = Fixture::new(&[]);
+        fixture.declare(vec![column("at", "timestamp", json!({}))], &[], "none").await;
+        let content = old_int96(&entries);
+        let stats = json!({"numRecords": 1, "minValues": {"at": "1850-01-01T00:00:00.000Z"}}).to_string();
+        let add = json!({"add": {"path": "f", "size": content.len(), "stats": stats}});
+        fixture.table.put("f", content).await;
+        fixture.table.commit_actions(&[add]).await;
+        let metadata = fixture.load().await;
+        assert_eq!(fixture.notes().contains(&"hybrid-calendar"), is_hybrid, "{entries:?}");
+        let files = fixture.reader(&metadata).current_files().await;
+        assert_eq!(files[0].metrics.lower_bounds.get(1).is_none(), is_hybrid, "{entries:?}");
     }
 }

@@ -41,8 +41,7 @@ impl Reader<'_> {
     pub async fn entries(&self, snapshot: &Snapshot) -> Vec<ManifestEntry> {
         let mut entries = Vec::new();
         for manifest in self.manifests(snapshot).await {
-            let partition_type =
-                self.metadata.partition_type(self.metadata.spec(manifest.spec_id).unwrap()).unwrap();
+            let partition_type = self.metadata.partition_type(self.metadata.spec(manifest.spec_id).unwrap());
             let reader = ManifestReader::new(
                 self.get(&manifest.path).await,
                 &manifest,

@@ -252,10 +252,10 @@ async fn open(request: &Request, output: &Output, state: &Location) -> Result<Co
 
 /// A state's `identity` and `basis`.
 fn hashes(request: &Request) -> (u64, u64) {
-    let (table, metadata) = (&request.table, request.table.metadata());
+    let metadata = request.table.metadata();
     let identity = metadata.table_uuid.unwrap_or_default().to_string();
     // Once a partition's source column is widened, its values are read as other bytes.
-    let fields = metadata.partition_specs.iter().flat_map(|spec| table.partition_type(spec).fields);
+    let fields = metadata.partition_specs.iter().flat_map(|spec| metadata.partition_type(spec).fields);
     let types: BTreeSet<_> = fields.map(|field| format!("{} {}", field.id, field.field_type)).collect();
     let basis =
         format!("{identity} {} {} {}", request.folder, metadata.location, Vec::from_iter(types).join(" "));
