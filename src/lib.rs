@@ -10,6 +10,10 @@ mod cpu;
 mod decimal;
 mod delta;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
+mod guard;
 mod http;
 mod iceberg;
 mod import;
@@ -28,6 +32,9 @@ mod storage;
 mod translate;
 mod upkeep;
 
+// Without it, a build for fuzzing compiles only what the targets reach.
+#[cfg(not(fuzzing))]
 pub use cli::run;
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use http::route_names;

@@ -7,6 +7,10 @@ use serde_json::Value;
 
 use super::{ColumnMapping, DataType, DeletionVector, Field, Protocol};
 use crate::error::{Error, Result};
+use crate::guard::parse_json;
+
+/// Bounds the full names of a schema's columns together, since each repeats the names of its parents.
+const MAX_PATH_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -86,11 +90,14 @@ impl Metadata {
             let message = format!("The table's schema is invalid: {cause}. Commit a valid one");
             Error::refused("invalid-schema", message)
         };
-        let fields = match self.schema_string.as_deref().map(serde_json::from_str) {
+        let fields = match self.schema_string.as_deref().map(|json| parse_json(json.as_bytes())) {
             Some(Ok(DataType::Struct(fields))) => fields,
             Some(Err(error)) => return Err(invalid(error.to_string())),
             _ => return Err(invalid("there is no list of columns".to_owned())),
         };
+        if fields.iter().map(|field| field.path_bytes(0)).fold(0, usize::saturating_add) > MAX_PATH_BYTES {
+            return Err(invalid(format!("its columns' full names take more than {MAX_PATH_BYTES} bytes")));
+        }
         let mode = self.property("delta.columnMapping.mode").unwrap_or("none").to_ascii_lowercase();
         // Some writers map columns without raising the protocol, and some set the mode without mapping.
         let in_force = protocol.has_column_mapping() || fields.iter().all(|f| f.physical_name().is_some());

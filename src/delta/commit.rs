@@ -12,6 +12,7 @@ use super::actions::{Action, Header};
 use super::{Add, FileKey, damaged};
 use crate::cpu::{ahead, compute};
 use crate::error::{Error, Result};
+use crate::guard::check_json;
 use crate::storage::{FileInfo, Location, Store};
 
 pub(super) const PIECE_BYTES: u64 = 2 << 20;
@@ -70,6 +71,7 @@ impl Piece {
         let mut commit = Commit::default();
         // Checking the text once is faster than checking each string in it.
         let text = std::str::from_utf8(&self.lines).map_err(|cause| self.damaged(cause))?;
+        check_json(&self.lines).map_err(|cause| self.damaged(cause))?;
         for action in serde_json::Deserializer::from_str(text).into_iter::<Action>() {
             let mut action = action.map_err(|cause| self.damaged(cause))?;
             if let Some(add) = action.add.take() {
@@ -87,16 +89,18 @@ impl Piece {
 
     /// Parses only the lines that may belong to the header, which is many times faster.
     pub fn header(&self) -> Result<Header> {
-        let line_start = |at: usize| memrchr(b'\n', &self.lines[..at]).map_or(0, |newline| newline + 1);
         let keys = ["\"metaData\"", "\"protocol\"", "\"commitInfo\"", "\"sidecar\""];
-        let mut starts: Vec<_> =
-            keys.iter().flat_map(|key| memmem::find_iter(&self.lines, key)).map(line_start).collect();
-        starts.sort_unstable();
-        starts.dedup();
-        let mut header = Header::default();
-        for start in starts {
-            let rest = &self.lines[start..];
-            let line = &rest[..memchr(b'\n', rest).unwrap_or(rest.len())];
+        let mut found: Vec<_> = keys.iter().flat_map(|key| memmem::find_iter(&self.lines, key)).collect();
+        found.sort_unstable();
+        let (mut header, mut end) = (Header::default(), 0);
+        for at in found {
+            if at < end {
+                continue;
+            }
+            let start = memrchr(b'\n', &self.lines[..at]).map_or(0, |newline| newline + 1);
+            end = memchr(b'\n', &self.lines[at..]).map_or(self.lines.len(), |newline| at + newline);
+            let line = &self.lines[start..end];
+            check_json(line).map_err(|cause| self.damaged(cause))?;
             for action in serde_json::Deserializer::from_slice(line).into_iter() {
                 header.take_from(&mut action.map_err(|cause| self.damaged(cause))?);
             }

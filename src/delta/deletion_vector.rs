@@ -120,7 +120,7 @@ pub(super) fn file_name(id: Uuid) -> String {
     format!("deletion_vector_{id}.bin")
 }
 
-fn unframe(mut framed: &[u8], size: usize) -> Result<&[u8], String> {
+pub(super) fn unframe(mut framed: &[u8], size: usize) -> Result<&[u8], String> {
     let cut_short = || "it is cut short".to_owned();
     let stated = framed.try_get_u32().map_err(|_| cut_short())?;
     if stated as usize != size {
@@ -133,7 +133,7 @@ fn unframe(mut framed: &[u8], size: usize) -> Result<&[u8], String> {
     Ok(bitmap)
 }
 
-fn decode(mut bytes: &[u8], cardinality: u64) -> Result<RoaringTreemap, String> {
+pub(super) fn decode(mut bytes: &[u8], cardinality: u64) -> Result<RoaringTreemap, String> {
     let positions = match bytes.try_get_u32_le() {
         Ok(PORTABLE_MAGIC) => RoaringTreemap::deserialize_from(bytes).ok(),
         Ok(magic) if magic.swap_bytes() == NATIVE_MAGIC => decode_native(bytes, |b| b.try_get_u32().ok()),

@@ -1,9 +1,7 @@
 //! What a data file's Parquet footer shows and the log can't: names, ids, types and true counts.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use parquet::basic::{ConvertedType, LogicalType, Repetition, TimeUnit, Type as PhysicalType};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::Type;
 use serde::{Deserialize, Serialize};
@@ -11,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Scalar, damaged};
 use crate::cpu::compute;
 use crate::error::{Error, ErrorKind, Result};
+use crate::guard::{parquet_metadata, surviving};
 use crate::storage::{Location, Store, parquet_footer};
 
 const MAX_DEPTH: usize = 40;
@@ -100,7 +99,7 @@ impl Footer {
         self.is_hybrid_calendar || (column.is_int96 && self.has_hybrid_int96)
     }
 
-    fn from_metadata(metadata: ParquetMetaData) -> Result<Self, String> {
+    pub(super) fn from_metadata(metadata: ParquetMetaData) -> Result<Self, String> {
         let file = metadata.file_metadata();
         let entry = |key: &str| file.key_value_metadata()?.iter().find(|entry| entry.key == key);
         let spark = entry("org.apache.spark.version").and_then(|entry| entry.value.as_deref());
@@ -145,18 +144,14 @@ pub(super) async fn read_metadata<T: Send + 'static>(
         })?;
     let file = file.clone();
     compute(move || {
-        let metadata = decoding(|| ParquetMetaDataReader::decode_metadata(&footer));
+        let metadata = parquet_metadata(&footer);
         Ok((metadata.and_then(digest).map_err(|cause| damaged(code, &file, cause))?, size))
     })
     .await
 }
 
-/// The Parquet decoder panics on some damage, which is the file's fault all the same.
 pub(super) fn decoding<T, E: ToString>(decode: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
-    match catch_unwind(AssertUnwindSafe(decode)) {
-        Ok(decoded) => decoded.map_err(|cause| cause.to_string()),
-        Err(_) => Err("it can't be decoded".to_owned()),
-    }
+    surviving(decode)?.map_err(|cause| cause.to_string())
 }
 
 fn is_repeated(field: &Type) -> bool {

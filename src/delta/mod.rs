@@ -9,6 +9,8 @@ mod checkpoint;
 mod commit;
 mod deletion_vector;
 mod footer;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod log;
 mod mark;
 mod named;

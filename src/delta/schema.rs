@@ -137,6 +137,22 @@ impl Field {
         self.metadata.get(key)?.as_str()
     }
 
+    /// The size of the full names, logical and physical, of this field and of all inside it.
+    pub(super) fn path_bytes(&self, parent: usize) -> usize {
+        fn of_type(data_type: &DataType, path: usize) -> usize {
+            let part = |inner: &DataType| of_type(inner, path + ".element".len());
+            path.saturating_add(match data_type {
+                DataType::Primitive(_) => 0,
+                DataType::Struct(fields) => {
+                    fields.iter().map(|field| field.path_bytes(path)).fold(0, usize::saturating_add)
+                }
+                DataType::Array(element) => part(element),
+                DataType::Map(key, value) => part(key).saturating_add(part(value)),
+            })
+        }
+        of_type(&self.data_type, parent + 1 + self.name.len() + self.physical_name().map_or(0, str::len))
+    }
+
     /// The name in data files, statistics and partition values, if the table has column mapping.
     pub fn physical_name(&self) -> Option<&str> {
         self.text("delta.columnMapping.physicalName")

@@ -4,12 +4,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 use crate::error::{Error, Result};
+use crate::guard::check_json;
 
 /// The members of a JSON object that we don't know, kept in order so that they are written back.
 pub type Extra = serde_json::Map<String, serde_json::Value>;
 
 /// Parses a whole document. A failure names the path of the member at fault.
 pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    check_json(json).map_err(|error| Error::invalid(error.to_string()))?;
     serde_json::from_slice(json).map_err(|error| {
         // Tracking the path slows parsing down, so only a failure pays for it.
         match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)) {

@@ -20,6 +20,8 @@ use crate::error::{Error, Result, ensure};
 
 pub const FILE_PATH_FIELD_ID: i32 = i32::MAX - 101;
 pub const POSITION_FIELD_ID: i32 = i32::MAX - 102;
+/// The file is made in memory and lists each row, whereas a vector names billions in a few bytes.
+const MAX_POSITIONS: u64 = 200_000_000;
 const BATCH_ROWS: usize = 8192;
 
 /// The Parquet file to store at `path`, and its manifest entry, in which the caller sets the partition.
@@ -33,6 +35,14 @@ pub fn write_position_deletes(
 ) -> Result<(Bytes, DataFile)> {
     ensure!(!positions.is_empty(), "A position-delete file for {data_file} would be empty");
     check_positions(positions)?;
+    if positions.len() > MAX_POSITIONS {
+        let message = format!(
+            "{data_file} has {} deleted rows, and format version 2 takes at most {MAX_POSITIONS} for one file. \
+             Optimize the table, or set the option `format-version` to 3",
+            positions.len()
+        );
+        return Err(Error::refused("too-many-deletes", message));
+    }
     let bytes = encode(data_file, positions).map_err(Error::internal)?;
     let record_count = positions.len() as i64;
     let mut metrics = Metrics::default();

@@ -13,10 +13,10 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
 use parquet::basic::Type as PhysicalType;
-use parquet::file::metadata::ParquetMetaDataReader;
 
 use crate::cpu::compute;
 use crate::error::{Error, ErrorKind, Result};
+use crate::guard::{parquet_metadata, surviving};
 use crate::iceberg::manifest::FileFormat;
 use crate::iceberg::scan::LiveFile;
 use crate::int96::arrow_metadata;
@@ -60,7 +60,9 @@ impl ParquetFile {
         })?;
         let store = store.clone();
         compute(move || {
-            let metadata = ParquetMetaDataReader::decode_metadata(&footer).and_then(arrow_metadata);
+            let parquet = parquet_metadata(&footer).map_err(|cause| damaged(&location, cause))?;
+            let metadata =
+                surviving(|| arrow_metadata(parquet)).map_err(|cause| damaged(&location, cause))?;
             let metadata = metadata.map_err(|cause| damaged(&location, cause))?;
             Ok(Self { store, location, size, metadata })
         })
@@ -133,7 +135,8 @@ impl Decoding {
         let location = &self.file.location;
         // Deletes go by position, so a row group must have exactly the rows that it claims.
         let miscounted = || damaged(location, "a row group doesn't have the rows that the footer counts");
-        match self.decoder.try_decode().map_err(|cause| damaged(location, cause))? {
+        let decoded = surviving(|| self.decoder.try_decode()).map_err(|cause| damaged(location, cause))?;
+        match decoded.map_err(|cause| damaged(location, cause))? {
             DecodeResult::NeedsData(ranges) => Ok(Step::NeedsData(ranges)),
             DecodeResult::Finished if self.pending.is_empty() => Ok(Step::Finished),
             DecodeResult::Finished => Err(miscounted()),

@@ -207,7 +207,11 @@ fn split_root(text: &str) -> Result<(String, &str)> {
                 }
             };
             ensure!(host.contains('.'), "expected abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH");
-            let host = plain_name(host)?.to_ascii_lowercase().replacen(".blob.", ".dfs.", 1);
+            let mut host = plain_name(host)?.to_ascii_lowercase();
+            // Each of them, or parsing the result would give yet another location.
+            while host.contains(".blob.") {
+                host = host.replace(".blob.", ".dfs.");
+            }
             Ok((format!("abfss://{}@{host}", plain_name(container)?), path))
         }
         _ => Err(Error::invalid("the scheme must be file, s3, abfss or gs")),

@@ -17,7 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["state"],
     &["storage"],
     &["clock", "cpu", "memory", "metrics", "names", "secret"],
-    &["decimal", "int96"],
+    &["decimal", "guard", "int96"],
     &["error"],
 ];
 const SIDEWAYS: &[(&str, &str)] = &[("jobs", "access")];
@@ -33,7 +33,9 @@ fn sources() -> Vec<(String, String, String)> {
     };
     let is_code = |path: &str| {
         path.ends_with(".rs")
-            && !["tests", "testing", "fixtures", "lib.rs", "main.rs"].iter().any(|it| path.contains(it))
+            && !["tests", "testing", "fixtures", "fuzz", "lib.rs", "main.rs"]
+                .iter()
+                .any(|it| path.contains(it))
     };
     files_in(&root).into_iter().map(source).filter(|(_, path, _)| is_code(path)).collect()
 }

@@ -6,6 +6,8 @@
 mod checkpoint;
 mod commit;
 mod definition;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod records;
 
 use std::collections::{BTreeMap, HashSet};
@@ -22,6 +24,7 @@ use self::records::{Detail, Record, Replay, Subject};
 use super::write::Transaction;
 use super::{FileKey, Log, Mark, Protocol, commits_after, damaged_log};
 use crate::error::{Error, Result};
+use crate::guard::parse_json;
 use crate::storage::{FileInfo, Location, Store};
 
 const ROW_TRACKING_DOMAIN: &str = "delta.rowTracking";
@@ -69,7 +72,7 @@ impl State {
             Subject::Domain(name) if name == ROW_TRACKING_DOMAIN => {
                 let Domain { configuration, removed } = record.read()?;
                 let json: Value =
-                    serde_json::from_str(&configuration.unwrap_or_default()).unwrap_or_default();
+                    parse_json(configuration.unwrap_or_default().as_bytes()).unwrap_or_default();
                 self.highest_row_id = json["rowIdHighWaterMark"].as_i64();
                 if self.highest_row_id.is_none() && removed != Some(true) {
                     return Err(damaged_log("The log's highest row id is damaged"));
@@ -171,7 +174,7 @@ impl Head {
             return Ok(None);
         }
         let Some(configuration) = &self.state.clustering else { return Ok(Some(Vec::new())) };
-        let json: Value = serde_json::from_str(configuration).unwrap_or_default();
+        let json: Value = parse_json(configuration.as_bytes()).unwrap_or_default();
         // The protocol shows names, and Spark writes paths.
         let path = |column: &Value| match column {
             Value::String(name) => Some(vec![name.clone()]),

@@ -15,6 +15,7 @@ use crate::delta::commit::pieces;
 use crate::delta::log::{is_json, sidecar_location};
 use crate::delta::{DeletionVector, FileKey, Log, damaged, damaged_log};
 use crate::error::Result;
+use crate::guard::check_json;
 use crate::storage::{FileInfo, Location, Store};
 
 const COMMITS_AHEAD: usize = 8;
@@ -81,6 +82,7 @@ struct Identity {
 }
 
 pub(super) fn parse(lines: &[u8], folder: &Location) -> serde_json::Result<Vec<Record>> {
+    check_json(lines)?;
     let mut records = Vec::new();
     for line in serde_json::Deserializer::from_slice(lines).into_iter::<Line>() {
         let line = line?;

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 
 use super::limits::{ReadLimits, within};
 use crate::error::{Error, Result};
+use crate::guard::parse_json;
 
 /// Bounds the decoder's recursion. A manifest needs 6 levels.
 const MAX_DEPTH: u64 = 32;
@@ -67,7 +68,7 @@ impl Node {
 pub(super) fn parse(text: &[u8], limits: &ReadLimits) -> Result<Items> {
     within("Bytes in an Avro schema", text.len() as u64, limits.schema_bytes)?;
     within("JSON values in an Avro schema", count_json_values(text), limits.schema_values)?;
-    let json: Json = serde_json::from_slice(text).map_err(|error| invalid(&error.to_string()))?;
+    let json: Json = parse_json(text).map_err(|error| invalid(&error.to_string()))?;
     Parser { limits, named: HashMap::new(), records: 0 }.parse(&json)
 }
 

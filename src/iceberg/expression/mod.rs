@@ -7,6 +7,8 @@
 mod bind;
 mod condition;
 mod facts;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod literal;
 mod operator;
 mod project;

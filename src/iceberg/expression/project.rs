@@ -7,6 +7,9 @@ use crate::iceberg::partition::{PartitionSpec, Transform};
 use crate::iceberg::types::{PrimitiveType, StructType};
 use crate::iceberg::value::Value;
 
+/// Each gets its own copy of a predicate's values. Leaving out the others can only let more through.
+const MAX_FIELDS_PER_COLUMN: usize = 8;
+
 /// A filter on the partitions of one spec.
 #[derive(Clone, Debug)]
 pub struct PartitionFilter {
@@ -26,7 +29,9 @@ impl Filter {
     pub fn project(&self, spec: &PartitionSpec, partition_type: &StructType) -> PartitionFilter {
         let logic = self.0.replace_leaves(&|predicate| {
             let fields = spec.fields.iter().zip(&partition_type.fields).enumerate();
-            let on_column = fields.filter(|(_, (field, _))| field.source_id == predicate.field_id);
+            let on_column = fields
+                .filter(|(_, (field, _))| field.source_id == predicate.field_id)
+                .take(MAX_FIELDS_PER_COLUMN);
             Logic::all(on_column.filter_map(|(position, (field, stored))| {
                 let of_type = stored.field_type.as_primitive()?;
                 let bound_type = field.transform.result_type(&predicate.column_type);

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::stored::inflate;
 use crate::cpu::compute;
 use crate::error::{Error, ErrorKind, Result};
+use crate::guard::check_json;
 use crate::iceberg::avro::{ReadBudget, check_limit};
 use crate::storage::{Location, Store};
 
@@ -22,6 +23,7 @@ impl ReadBudget {
         check_limit("JSON objects, arrays and keys", items, limit, EXPIRE)?;
         // An array of bare numbers has no keys, and takes as much memory.
         check_limit("JSON elements", commas, limit.saturating_mul(2), EXPIRE)?;
+        check_json(json).map_err(|cause| Error::invalid(format!("Invalid JSON: {cause}")))?;
         self.spend_bytes(json.len() as u64)
     }
 

@@ -11,6 +11,7 @@ use super::{
     supported_version,
 };
 use crate::error::{Error, Result, ensure};
+use crate::guard::parse_json;
 use crate::iceberg::json::{self, Extra};
 use crate::iceberg::partition::{FIRST_PARTITION_FIELD_ID, PartitionField, PartitionSpec};
 use crate::iceberg::schema::Schema;
@@ -44,7 +45,7 @@ impl TableMetadata {
 
 /// Takes a second, slower look at a file that didn't parse.
 fn reconsider(bytes: &[u8], error: Error) -> Result<MetadataFile> {
-    let Ok(mut file) = serde_json::from_slice::<Value>(bytes) else { return Err(error) };
+    let Ok(mut file) = parse_json::<Value>(bytes) else { return Err(error) };
     // A later version's file may have another shape, and then its version is the cause to name.
     if let Some(version) = file.get("format-version").and_then(Value::as_i64) {
         supported_version(version)?;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::guard::check_json;
 
 /// Of one metadata file, inflated.
 pub const MAX_METADATA_BYTES: u64 = 256 << 20;
@@ -37,5 +38,7 @@ pub fn within_limit(json: impl Into<Bytes>) -> Result<Bytes> {
             format!("The metadata has more than {MAX_METADATA_BYTES} bytes. Expire snapshots to shrink it");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
+    // Also of what we write, so that nothing is stored which couldn't be read again.
+    check_json(&json).map_err(|cause| Error::invalid(format!("Invalid metadata: {cause}")))?;
     Ok(json)
 }

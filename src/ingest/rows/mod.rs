@@ -10,6 +10,8 @@ mod columns;
 mod convert;
 mod create;
 mod delta;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod iceberg;
 mod infer;
 mod lane;

@@ -10,7 +10,7 @@ use crate::translate::Note;
 
 pub(super) fn fields(columns: &[Column], findings: &Findings, options: &Options) -> (Vec<Field>, Vec<Note>) {
     let shadowed = &shadowed(columns);
-    let mut builder = Builder { findings, options, shadowed, notes: Vec::new() };
+    let mut builder = Builder { findings, options, shadowed, notes: Vec::new(), is_trial: false };
     let fields = builder.fields(columns, true);
     let mut notes = builder.notes;
     if findings.is_log_wrong {
@@ -62,6 +62,8 @@ struct Builder<'a> {
     options: &'a Options,
     shadowed: &'a HashSet<i32>,
     notes: Vec<Note>,
+    /// It only tries the parts of a map's key, and will come to those of any key inside that by itself.
+    is_trial: bool,
 }
 
 impl Builder<'_> {
@@ -115,7 +117,10 @@ impl Builder<'_> {
     }
 
     fn check_whole(&self, column: &Column) -> Result<(), Omission> {
-        let mut trial = Builder { notes: Vec::new(), ..*self };
+        if self.is_trial {
+            return Ok(());
+        }
+        let mut trial = Builder { notes: Vec::new(), is_trial: true, ..*self };
         columns::all(&column.children).try_for_each(|part| trial.type_of(part, false).map(drop))
     }
 

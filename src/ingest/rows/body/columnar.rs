@@ -22,26 +22,32 @@ use parquet::basic::Type as Physical;
 
 use super::parquet_pages::{self, VALUE_BYTES};
 use super::{arrow_messages, check_columns, check_rows, unreadable};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 use crate::ingest::rows::budget::Budget;
 use crate::ingest::rows::cell::Cell;
 
 const BATCH_ROWS: usize = 4096;
+/// Bounds the full names of a body's fields together, since each repeats the names of its parents.
+const MAX_PATH_BYTES: usize = 64 << 20;
 
 pub(super) fn read_parquet(bytes: Bytes, budget: Budget) -> Result<Vec<RecordBatch>> {
     let damaged = |cause| unreadable("Parquet", cause);
-    parquet_pages::check_single(&bytes)?;
+    let footer = parquet_pages::read_footer(&bytes, budget)?;
+    let rows = parquet_pages::check_sizes(&bytes, &footer, budget)?;
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let plain = ArrowReaderMetadata::load(&bytes, options).map_err(damaged)?;
-    parquet_pages::check_sizes(&bytes, plain.metadata(), budget)?;
+    let plain = ArrowReaderMetadata::try_new(footer.into(), options).map_err(damaged)?;
     let mut is_int96 =
         plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Physical::INT96);
     let fields: Vec<_> = plain.schema().fields().iter().map(|field| as_read(field, &mut is_int96)).collect();
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
     let metadata = ArrowReaderMetadata::try_new(plain.metadata().clone(), options).map_err(damaged)?;
-    let builder =
-        ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata).with_batch_size(BATCH_ROWS);
-    gather("Parquet", builder.build().map_err(damaged)?, Some(budget))
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata)
+        .with_batch_size(rows.clamp(1, BATCH_ROWS));
+    let batches = gather("Parquet", builder.build().map_err(damaged)?, Some(budget))?;
+    if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != rows {
+        return Err(unreadable("Parquet", "it doesn't have the rows that its footer counts"));
+    }
+    Ok(batches)
 }
 
 /// Strings stay views of their page, so that a long one which is repeated takes no room until it has been
@@ -96,12 +102,42 @@ fn gather(
         all.extend((batch.num_rows() > 0).then_some(batch));
     }
     let fields = all.iter().take(1).flat_map(|batch: &RecordBatch| batch.schema_ref().fields());
+    let mut path_bytes = 0;
+    fields
+        .clone()
+        .try_for_each(|field| check_type(field.data_type(), field.name().len(), false, &mut path_bytes))?;
     if let Some(name) = fields.map(|field| field.name()).duplicates().next() {
         return Err(Error::invalid(format!(
             "The body has two columns named `{name:.200}`. Rename or drop one"
         )));
     }
     Ok(all)
+}
+
+fn check_type(of_type: &DataType, path: usize, is_in_key: bool, path_bytes: &mut usize) -> Result<()> {
+    *path_bytes += path;
+    ensure!(
+        *path_bytes <= MAX_PATH_BYTES,
+        "The full names of the body's fields exceed {MAX_PATH_BYTES} bytes"
+    );
+    let mut inner = |field: &FieldRef, is_in_key: bool| {
+        check_type(field.data_type(), path + 1 + field.name().len(), is_in_key, path_bytes)
+    };
+    match of_type {
+        DataType::Struct(fields) => fields.iter().try_for_each(|field| inner(field, is_in_key)),
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::RunEndEncoded(_, item) => inner(item, is_in_key),
+        DataType::Map(entries, _) => {
+            // As text a key is quoted, so each map in a key would double the size of its own keys.
+            ensure!(!is_in_key, "The body has a map inside the key of another. Make the key a string");
+            let DataType::Struct(parts) = entries.data_type() else { return Ok(()) };
+            parts.iter().enumerate().try_for_each(|(position, part)| inner(part, position == 0))
+        }
+        DataType::Dictionary(_, values) => check_type(values, path, is_in_key, path_bytes),
+        _ => Ok(()),
+    }
 }
 
 pub(in crate::ingest::rows) fn cell<'a>(
@@ -166,7 +202,8 @@ pub(in crate::ingest::rows) fn cell<'a>(
             Cell::Members(keys.into_iter().zip(list(maps.values(), start, end, budget)?).collect())
         }
         DataType::Struct(fields) => {
-            budget.spend(fields.len(), size_of::<(Cell, Cell)>())?;
+            budget
+                .spend(fields.iter().map(|field| size_of::<(Cell, Cell)>() + field.name().len()).sum(), 1)?;
             let members = fields.iter().zip(array.as_struct().columns()).map(|(field, column)| {
                 Ok((Cell::Text(field.name().as_str().into()), cell(column, row, budget)?))
             });

@@ -4,6 +4,7 @@ mod arrow_messages;
 pub(super) mod columnar;
 pub(super) mod json;
 mod parquet_pages;
+mod parquet_strings;
 
 use std::fmt::Display;
 use std::io::Read;
@@ -14,6 +15,7 @@ use bytes::Bytes;
 use self::json::JsonRows;
 use super::budget::Budget;
 use crate::error::{Error, ErrorKind, Result};
+use crate::guard::surviving;
 use crate::secret::sha256_hex;
 
 const MAX_ROWS: usize = 10_000_000;
@@ -41,9 +43,11 @@ impl Body {
         };
         let hash = sha256_hex(&bytes);
         let rows = if bytes.starts_with(parquet_pages::MAGIC) {
-            Rows::Arrow(columnar::read_parquet(bytes, budget)?)
+            let read = surviving(|| columnar::read_parquet(bytes, budget));
+            Rows::Arrow(read.map_err(|cause| unreadable("Parquet", cause))??)
         } else if bytes.starts_with(arrow_messages::FILE_MAGIC) || bytes.starts_with(arrow_messages::MARKER) {
-            Rows::Arrow(columnar::read_arrow(&bytes, budget)?)
+            let read = surviving(|| columnar::read_arrow(&bytes, budget));
+            Rows::Arrow(read.map_err(|cause| unreadable("Arrow", cause))??)
         } else {
             Rows::Json(JsonRows::read(&bytes)?)
         };

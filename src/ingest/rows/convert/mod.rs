@@ -175,8 +175,10 @@ impl<'r> Converter<'r> {
             _ => self.nested(field, path, slots)?,
         };
         let Some((default, absent)) = default.zip(absent) else { return Ok(array) };
-        zip(&absent, &Scalar::new(array_from_json(&field.field_type, default)?), &array)
-            .map_err(Error::internal)
+        let default = array_from_json(&field.field_type, default)?;
+        let size = default.to_data().get_slice_memory_size().map_err(Error::internal)?;
+        self.budget.spend(absent.true_count(), size)?;
+        zip(&absent, &Scalar::new(default), &array).map_err(Error::internal)
     }
 
     fn primitives(&mut self, field: &Field, of_type: &T, path: &str, slots: &[Slot]) -> Result<ArrayRef> {
