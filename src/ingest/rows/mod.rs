@@ -200,6 +200,8 @@ impl RowService {
 
     async fn write(&self, entry: &Entry, request: &Arc<Request>) -> Result<Landed> {
         let Target { call, warehouse, options, deadline, .. } = &*request.target;
+        // Posts that share a commit are written as the first one's caller, so each must be allowed by itself.
+        before(*deadline, self.catalog.writable(call, warehouse, entry)).await?;
         let lane = self.lanes.get_with(entry.id, || {
             let (catalog, warehouse, entry) = (self.catalog.clone(), warehouse.clone(), entry.clone());
             Arc::new(Lane::new(match entry.kind {

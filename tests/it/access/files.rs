@@ -98,5 +98,13 @@ async fn linking_a_table_does_not_turn_read_on_its_connection_into_write() {
     let refused = user.post(&format!("{W}/namespaces/ns/tables/own/rows"), row.clone()).await;
     refused.fails(403, "`write` grant on the connection of ns.own");
     assert_eq!(files_in(&server.site.path("lake")), before);
-    assert_eq!(user.post(&format!("{W}/namespaces/ns/tables/given/rows"), row).await.ok()["rows-written"], 1);
+    let given = user.post(&format!("{W}/namespaces/ns/tables/given/rows"), row.clone()).await;
+    assert_eq!(given.ok()["rows-written"], 1);
+
+    // Nor can the rows ride along in the commit of someone who may write.
+    let (admin, route): (&Client, _) = (&server, format!("{W}/namespaces/ns/tables/own/rows"));
+    admin.post(&route, row.clone()).await.ok();
+    let posts = (0..20).flat_map(|_| [admin, &user]).map(|client| client.post(&route, row.clone()));
+    let statuses: Vec<_> = futures::future::join_all(posts).await.iter().map(|it| it.status).collect();
+    assert_eq!(statuses, [200, 403].repeat(20));
 }
