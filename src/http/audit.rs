@@ -18,6 +18,7 @@ use serde_json::{Map, Value, json};
 
 use crate::access::Caller;
 use crate::error::{Error, ErrorKind};
+use crate::ingest::files::PARTLY_DELETED;
 use crate::storage::Location;
 
 /// Fields of a body that name an object, or say who may use it.
@@ -80,6 +81,7 @@ impl Audit {
         let outcome = match response.extensions().get::<Error>() {
             Some(error) if error.is_denial() || error.kind() == ErrorKind::Unauthenticated => "denied",
             Some(error) if error.kind() == ErrorKind::CommitStateUnknown => "unknown",
+            Some(error) if error.code() == Some(PARTLY_DELETED) => "unknown",
             None if self.is_change() && response.status().is_success() => "done",
             _ => return,
         };

@@ -32,6 +32,9 @@ const CONCURRENT_DELETES: usize = 16;
 /// File systems take 255, and an upload in progress has a suffix.
 const MAX_LOCAL_NAME_BYTES: usize = 250;
 
+/// The code of a delete that failed after it had begun.
+pub const PARTLY_DELETED: &str = "partly-deleted";
+
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
 /// The time that one call may take.
@@ -205,31 +208,41 @@ impl Target {
     /// Deletes a file, or a directory; one with content only if `recursive`. Nothing goes unless all of it may.
     pub async fn delete(mut self, recursive: bool) -> Result<()> {
         let deadline = self.deadline;
+        let directories = deadline.bound(self.directories_to_delete(recursive)).await?;
         let delete = async {
-            self.guard.require_change_in(&self.folder()?).await?;
-            if self.file().await?.is_some() {
+            if directories.is_empty() {
                 return self.store().delete(&self.location).await;
             }
-            let (mut folders, mut next) = (vec![self.location.clone()], 0);
-            while let Some(folder) = folders.get(next).cloned() {
-                self.guard.require_change_in(&folder).await?;
-                let listing = self.list_existing(&folder).await?;
-                let has_content =
-                    !listing.folders.is_empty() || listing.files.iter().any(|file| !is_marker(file));
-                if has_content && !recursive {
-                    let message =
-                        format!("The directory {} is not empty; add `recursive`", self.path_of(&folder));
-                    return Err(Error::new(ErrorKind::InUse, message));
-                }
-                folders.extend(listing.folders);
-                next += 1;
-            }
-            for folder in folders.iter().rev() {
-                self.delete_directory(folder).await?;
+            for directory in directories.iter().rev() {
+                self.delete_directory(directory).await?;
             }
             Ok(())
         };
-        deadline.bound(delete).await
+        let cut_short = |error: Error| error.with_code(PARTLY_DELETED).context("Files may have been deleted");
+        deadline.bound(delete).await.map_err(cut_short)
+    }
+
+    /// Checks that all of the target may go. Gives its directories, each before those in it; a file has none.
+    async fn directories_to_delete(&mut self, recursive: bool) -> Result<Vec<Location>> {
+        self.guard.require_change_in(&self.folder()?).await?;
+        if self.file().await?.is_some() {
+            return Ok(Vec::new());
+        }
+        let (mut folders, mut next) = (vec![self.location.clone()], 0);
+        while let Some(folder) = folders.get(next).cloned() {
+            self.guard.require_change_in(&folder).await?;
+            let listing = self.list_existing(&folder).await?;
+            let has_content =
+                !listing.folders.is_empty() || listing.files.iter().any(|file| !is_marker(file));
+            if has_content && !recursive {
+                let message =
+                    format!("The directory {} is not empty; add `recursive`", self.path_of(&folder));
+                return Err(Error::new(ErrorKind::InUse, message));
+            }
+            folders.extend(listing.folders);
+            next += 1;
+        }
+        Ok(folders)
     }
 
     /// Deletes the files directly in a directory whose subdirectories are gone, and then the directory.

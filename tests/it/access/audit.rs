@@ -108,3 +108,20 @@ async fn a_secret_in_the_wrong_place_reaches_neither_the_answer_nor_the_log() {
     user.post("/admin/v1/connections", presigned).await.fails(403, "administrator");
     assert!(!server.log().contains(secret));
 }
+
+#[tokio::test]
+async fn a_delete_of_files_is_audited_even_if_it_fails_midway() {
+    let server = Server::start().await;
+    server.connect_folder("lake").await;
+    let (folder, route) = (server.site.path("lake/in"), "/admin/v1/connections/lake/files/in");
+    std::fs::create_dir(&folder).unwrap();
+    // The second is named like an upload in progress, so no listing shows it and its directory can't go.
+    for name in ["file", "upload#1"] {
+        std::fs::write(folder.join(name), "text").unwrap();
+    }
+    let before = audited(&server).len();
+    server.delete(route).await.fails(409, "not empty");
+    server.delete(&format!("{route}?recursive")).await.fails(503, "Files may have been deleted");
+    assert!(!folder.join("file").exists());
+    assert_eq!(audited(&server)[before..], [format!("unknown admin DELETE {route} -")]);
+}
