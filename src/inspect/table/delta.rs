@@ -185,8 +185,8 @@ async fn check_schemas(
         protocol = actions.header.protocol.unwrap_or(protocol);
         protocol.check_readable()?;
         let Some(metadata) = actions.header.metadata else { continue };
-        let columns = Columns::of(&metadata, &protocol)?;
-        let redefined = earlier.map(|earlier| columns.redefined_since(&earlier)).unwrap_or_default();
+        let mut columns = Columns::of(&metadata, &protocol)?;
+        let redefined = earlier.as_ref().map(|earlier| columns.redefined_since(earlier)).unwrap_or_default();
         if let Some(name) = redefined.iter().find_map(|physical_name| wanted.get(physical_name)) {
             let message = format!(
                 "Version {version} replaced the column `{name}` with one that can't show its earlier values. Read \
@@ -195,6 +195,9 @@ async fn check_schemas(
                 version - 1
             );
             return Err(Error::refused("column-redefined", message));
+        }
+        if let Some(earlier) = earlier {
+            columns.remember_removed(earlier);
         }
         earlier = Some(columns);
     }

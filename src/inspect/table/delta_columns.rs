@@ -131,6 +131,14 @@ impl Columns {
         redefined.map(|field| self.physical_name(field)).collect()
     }
 
+    /// Takes in the fields that only `earlier` has. Without column mapping, a later field of the same name
+    /// would be read from their files.
+    pub fn remember_removed(&mut self, earlier: Self) {
+        if (self.mapping, earlier.mapping) == (ColumnMapping::None, ColumnMapping::None) {
+            merge_fields(&mut self.declared, earlier.declared);
+        }
+    }
+
     fn continues(
         &self,
         field: &delta::Field,
@@ -162,6 +170,28 @@ impl Columns {
             (DataType::Primitive(old), DataType::Primitive(new)) => widens(old, new),
             _ => false,
         }
+    }
+}
+
+fn merge_fields(fields: &mut Vec<delta::Field>, earlier: Vec<delta::Field>) {
+    let places: HashMap<_, _> = fields.iter().map(|field| field.name.to_lowercase()).zip(0_usize..).collect();
+    for old in earlier {
+        match places.get(&old.name.to_lowercase()) {
+            Some(&at) => merge_types(&mut fields[at].data_type, old.data_type),
+            None => fields.push(old),
+        }
+    }
+}
+
+fn merge_types(of_type: &mut DataType, earlier: DataType) {
+    match (of_type, earlier) {
+        (DataType::Struct(fields), DataType::Struct(old)) => merge_fields(fields, old),
+        (DataType::Array(element), DataType::Array(old)) => merge_types(element, *old),
+        (DataType::Map(key, value), DataType::Map(old_key, old_value)) => {
+            merge_types(key, *old_key);
+            merge_types(value, *old_value);
+        }
+        _ => {}
     }
 }
 

@@ -126,6 +126,22 @@ async fn a_column_that_cannot_be_shown_is_refused_by_name() {
 }
 
 #[tokio::test]
+async fn a_column_that_was_removed_and_added_with_another_type_is_refused_at_that_version() {
+    let server = Server::with_namespace().await;
+    write(&server, "delta", "format=delta", &[(1, "a")]).await;
+    let folder = folder_of(&server, "delta").await;
+    let mut remove = json!({"remove": action_in(&folder, 1, "add")["add"]});
+    remove["remove"]["deletionTimestamp"] = json!(1);
+    commit_to_delta(&folder, &[with_columns(&folder, &[("id", "long")]), remove]);
+    commit_to_delta(&folder, &[with_columns(&folder, &[("id", "long"), ("Name", "long")])]);
+
+    server.get(&at("delta", "changes")).await.fails(400, "Version 3 replaced the column `Name`");
+    assert_eq!(feed(&server, "delta", "to=2").await.len(), 2);
+    assert_eq!(feed(&server, "delta", "columns=id").await.len(), 2);
+    assert!(feed(&server, "delta", "from=2").await.is_empty());
+}
+
+#[tokio::test]
 async fn a_feed_that_fails_midway_is_aborted_and_ends_inside_a_record() {
     let server = Server::with_namespace().await;
     let first = write(&server, "t", "", &(0..500).map(|id| (id, "a")).collect::<Vec<_>>()).await;
