@@ -1,6 +1,7 @@
 //! Optimize and vacuum on a schedule.
 
 use serde_json::{Value, json};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 
 use crate::access::{grant, new_client};
 use crate::support::*;
@@ -69,6 +70,67 @@ async fn a_namespace_is_tidied_but_not_its_neighbour_nor_its_shortcuts_unless_as
 
     server.delete(&route).await.status_is(204);
     server.get(&route).await.fails(404, "Schedule does not exist");
+}
+
+#[tokio::test]
+async fn a_warehouse_is_tidied_in_every_namespace_but_not_where_another_system_keeps_a_table() {
+    let server = Server::with_namespace().await;
+    server.create_namespace(&["ns", "below"]).await;
+    server.create_namespace(&["other"]).await;
+    let tables = [
+        ("ns", "iceberg", "", "1"),
+        ("ns%1Fbelow", "delta", "format=delta", "1"),
+        ("other", "folder", "layout=folder", "3"),
+        ("other", "t", "", "1"),
+    ];
+    for (namespace, table, query, _) in tables {
+        three_small_files(&server, namespace, table, query).await;
+    }
+    let route = schedule(&server, json!({"every-seconds": 1, "optimize": {}})).await;
+    let run = last_run_with(&server, &route, "succeeded").await;
+    assert_eq!((&run["tables-done"], &run["tables-skipped"]), (&json!(3), &json!(1)), "{run}");
+    for (namespace, table, _, files) in tables {
+        assert_eq!(totals(&server, namespace, table).await, json!([files, "3"]), "{table}");
+    }
+}
+
+#[tokio::test]
+async fn cancelling_a_round_cancels_its_tables_job_and_starts_no_other() {
+    let server = Server::with_namespace().await;
+    for table in ["a", "b"] {
+        three_small_files(&server, "ns", table, "").await;
+    }
+    sqlx::any::install_default_drivers();
+    let embedded = format!("sqlite://{}", server.site.path("data/catalog.db").display());
+    let connect = async || {
+        AnyConnection::connect(server.site.database_url.as_ref().unwrap_or(&embedded)).await.unwrap()
+    };
+    let unfinished = async |kind: &str| {
+        let query = format!("SELECT id FROM jobs WHERE kind = '{kind}' AND finished_at IS NULL");
+        let id = sqlx::query_scalar::<_, String>(AssertSqlSafe(query));
+        id.fetch_optional(&mut connect().await).await.unwrap().map(|id| format!("/admin/v1/jobs/{id}"))
+    };
+    // As if another replica read `a` for ever, which makes its vacuum wait.
+    let folder = local(&server.metadata(&format!("{V1}/namespaces/ns/tables/a")).await["location"]);
+    let reader = format!(
+        "INSERT INTO jobs (id, kind, arguments, created_by, status, available_at, created_at) \
+         VALUES ('{}', 'fingerprint', '{:?}', 'other', 'running', {}, 0)",
+        uuid::Uuid::new_v4(),
+        folder.file_name().unwrap(),
+        i64::MAX
+    );
+    connect().await.execute(AssertSqlSafe(reader)).await.unwrap();
+
+    let settings = json!({"namespace": ["ns"], "every-seconds": 1, "vacuum": {}, "optimize": {}});
+    let route = schedule(&server, settings).await;
+    eventually("a vacuum waits", async || unfinished("vacuum").await.is_some()).await;
+    let (round, vacuum) = (unfinished("upkeep").await.unwrap(), unfinished("vacuum").await.unwrap());
+    assert_eq!(server.delete(&format!("{round}?wait=true")).await.ok()["status"], "cancelled");
+    assert_eq!(server.get(&vacuum).await.ok()["status"], "cancelled");
+    assert_eq!(last_run_with(&server, &route, "cancelled").await["tables-done"], 0);
+    for table in ["a", "b"] {
+        assert_eq!(totals(&server, "ns", table).await, json!(["3", "3"]), "{table}");
+    }
 }
 
 #[tokio::test]

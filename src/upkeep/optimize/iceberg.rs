@@ -10,8 +10,7 @@ use uuid::Uuid;
 
 use super::outdated::{is_current, run_checks};
 use super::table::{
-    Attempts, Batches, CLUSTER_BY, Contents, File, Outcome, Rewrite, Survey, Target, Version,
-    clustering_columns, commit_deadline,
+    CLUSTER_BY, Contents, File, Outcome, Rewrite, Survey, Target, Version, clustering_columns,
 };
 use crate::catalog::{IcebergBase, Writable};
 use crate::delta::Footer;
@@ -27,8 +26,9 @@ use crate::iceberg::schema::Schema;
 use crate::iceberg::sort::{NullOrder, SortDirection, SortField};
 use crate::iceberg::types::{Field, PrimitiveType};
 use crate::iceberg::update::Update;
-use crate::rows::{RowReader, WriteOptions, lineage_fields};
+use crate::rows::{Batches, RowReader, WriteOptions, lineage_fields};
 use crate::storage::Location;
+use crate::upkeep::attempts::{Attempts, commit_deadline};
 
 const SORT_ORDER_PROPERTY: &str = "write.sort.order";
 
@@ -128,10 +128,7 @@ impl IcebergVersion {
         loop {
             attempts.next().await?;
             let writable = self.target.writable().await?;
-            let base = match attempts.is_outrun() {
-                true => catalog.reserved_base(call, &writable).await?,
-                false => catalog.iceberg_base(call, &writable).await?,
-            };
+            let base = attempts.base(catalog, call, &writable).await?;
             if definition(base.reader.metadata()) != definition(self.table()) {
                 return Ok(Outcome::Redefined);
             }

@@ -22,12 +22,13 @@ use tokio::sync::Semaphore;
 pub use self::options::OptimizeOptions;
 use self::run::{Report, Run};
 use self::table::Target;
-use crate::access::{Actor, Call, Level};
-use crate::catalog::{Catalog, Sort};
-use crate::error::{Error, ErrorKind, Result};
+use super::{table_of_job, table_to_tidy};
+use crate::access::{Actor, Call};
+use crate::catalog::Catalog;
+use crate::error::Result;
 use crate::jobs::{Jobs, Progress, Runner, Work};
 use crate::names::Identifier;
-use crate::state::{Db, Id, Kind};
+use crate::state::{Db, Id};
 
 /// How many groups the process rewrites at once, each with an equal share of the memory.
 const CONCURRENT_GROUPS: usize = 2;
@@ -75,8 +76,7 @@ impl Optimizer {
         runner.handle(self, Self::work);
     }
 
-    /// Refused with the code `not-managed` or `read-only` for a table that isn't ours to rewrite, and with
-    /// [`ErrorKind::InUse`] while the table has an unfinished optimize job.
+    /// Refused while the table has an unfinished optimize job.
     pub async fn submit(
         &self,
         call: &Call,
@@ -85,27 +85,18 @@ impl Optimizer {
         options: OptimizeOptions,
     ) -> Result<Id> {
         options.check()?;
-        let entry = self.catalog.entry(call, warehouse, table, Sort::Table, Level::Write).await?;
-        if !matches!(entry.kind, Kind::Managed | Kind::Delta) {
-            let message = format!(
-                "{table} is an Iceberg table that Sandur doesn't manage. Compact it with its own engine, or import it"
-            );
-            return Err(Error::refused("not-managed", message));
-        }
-        self.catalog.writable(call, warehouse, &entry).await?;
-        let work =
-            Optimize { actor: Actor::of(call), warehouse: warehouse.to_owned(), entry: entry.id, options };
+        let entry = table_to_tidy(&self.catalog, call, warehouse, table).await?;
+        let work = Optimize { actor: Actor::of(call), warehouse: warehouse.to_owned(), entry, options };
         self.jobs.submit_alone(call, &work, &format!("Table {table}")).await
     }
 
     async fn work(self, work: Optimize, progress: Progress) -> Result<Report> {
         let Optimize { actor, warehouse, entry, options } = work;
-        let dropped = || Error::new(ErrorKind::NoSuchTable, "The table has been dropped");
         let target = Target {
             catalog: self.catalog.clone(),
             call: actor.call(&self.db, progress.job()).await?,
             warehouse,
-            entry: self.db.entry(entry).await?.ok_or_else(dropped)?,
+            entry: table_of_job(&self.db, entry).await?,
         };
         let _frugal = crate::memory::Frugal::begin();
         Run::new(self, target, options, progress).finish().await

@@ -8,12 +8,12 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use super::order::{Order, Samples};
 use super::plan::Planner;
 use super::sort::sorted;
-use super::table::{Batches, Rewrite, Version};
+use super::table::{Rewrite, Version};
 use crate::cpu::{ahead, compute};
 use crate::error::{Error, Result};
 use crate::iceberg::types::Field;
 use crate::jobs::Progress;
-use crate::rows::{RowWriter, WriteOptions, discard};
+use crate::rows::{Batches, RowWriter, WriteOptions, discard};
 
 /// A file up to this size has its first rows read before its turn.
 const SMALL_FILE_BYTES: u64 = 1 << 20;

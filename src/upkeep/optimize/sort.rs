@@ -20,9 +20,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use super::table::Batches;
 use crate::cpu::compute;
 use crate::error::{Error, Result};
+use crate::rows::Batches;
 
 const CHUNK_BYTES: usize = 512 << 10;
 const MAX_MERGED_ROWS: usize = 8192;

@@ -1,14 +1,10 @@
 //! What an optimize needs of a table, in either format.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
 use serde::Serialize;
-use tokio::time::Instant;
 
 use super::delta::DeltaVersion;
 use super::iceberg::IcebergVersion;
@@ -18,17 +14,12 @@ use crate::error::{Error, Result};
 use crate::iceberg::manifest::DataFile;
 use crate::iceberg::sort::SortField;
 use crate::iceberg::types::Field;
-use crate::rows::WriteOptions;
+use crate::rows::{Batches, WriteOptions};
 use crate::state::{Entry, Kind};
 use crate::storage::{Location, Store};
 
 /// The table property, in both formats, that holds the clustering columns as a JSON list of names.
 pub(super) const CLUSTER_BY: &str = "sandur.cluster-by";
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_COMMIT_ATTEMPTS: u32 = 100;
-const MAX_PAUSE_MS: u64 = 200;
-
-pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 #[derive(Clone)]
 pub(super) struct Target {
@@ -136,32 +127,4 @@ pub(super) fn clustering_columns(property: Option<&str>) -> Result<Vec<String>> 
         );
         Error::refused("damaged-property", message)
     })
-}
-
-/// Paces the attempts at one commit, while other writers get in first.
-#[derive(Default)]
-pub(super) struct Attempts(u32);
-
-impl Attempts {
-    /// Whether two have been lost, so that other writers are probably quicker.
-    pub fn is_outrun(&self) -> bool {
-        self.0 > 2
-    }
-
-    /// Waits for the next attempt's turn.
-    pub async fn next(&mut self) -> Result<()> {
-        if self.0 == MAX_COMMIT_ATTEMPTS {
-            return Err(Error::unavailable(format!(
-                "Other writers got in first {MAX_COMMIT_ATTEMPTS} times"
-            )));
-        }
-        let pause = rand::random_range(0..=(u64::from(self.0) * 5).min(MAX_PAUSE_MS));
-        self.0 += 1;
-        tokio::time::sleep(Duration::from_millis(pause)).await;
-        Ok(())
-    }
-}
-
-pub(super) fn commit_deadline() -> Instant {
-    Instant::now() + COMMIT_TIMEOUT
 }

@@ -11,7 +11,8 @@ use crate::clock::{format_ms, now_ms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::{Progress, Work};
 use crate::names::Identifier;
-use crate::state::{Entry, Id, JobStatus, Kind};
+use crate::state::{Entry, Id, JobStatus};
+use crate::upkeep::is_ours_to_tidy;
 
 const TABLES_PER_QUERY: usize = 500;
 const FAILURES_LISTED: usize = 100;
@@ -161,9 +162,7 @@ impl Visitor<'_> {
     }
 
     async fn is_covered(&self, entry: &Entry, spec: &ScheduleSpec) -> Result<bool> {
-        if !matches!(entry.kind, Kind::Managed | Kind::Delta)
-            || (entry.shortcut.is_some() && !spec.include_shortcuts)
-        {
+        if !is_ours_to_tidy(entry.kind) || (entry.shortcut.is_some() && !spec.include_shortcuts) {
             return Ok(false);
         }
         let writable =

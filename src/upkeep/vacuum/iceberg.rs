@@ -1,11 +1,9 @@
 //! Expires a managed Iceberg table's snapshots, and finds the files that the others need.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use tokio::time::Instant;
 
 use super::expiry::Expiry;
 use super::inventory::{Inventory, Layout};
@@ -19,10 +17,9 @@ use crate::iceberg::scan::TableReader;
 use crate::iceberg::snapshot::SharedSnapshot;
 use crate::state::Kind;
 use crate::storage::Location;
+use crate::upkeep::attempts::{Attempts, commit_deadline};
 
 const CONCURRENT_LISTS: usize = 8;
-const MAX_COMMIT_ATTEMPTS: u32 = 100;
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -90,27 +87,32 @@ pub(super) async fn survey(
 async fn current(run: &Run) -> Result<(Writable, IcebergBase)> {
     let table = run.table().await?;
     let base = run.cleaner.catalog.iceberg_base(&run.call, &table).await?;
-    refuse_if_gc_disabled(base.reader.metadata().properties.get("gc.enabled").map(String::as_str))?;
+    check_gc_enabled(&base)?;
     Ok((table, base))
+}
+
+fn check_gc_enabled(base: &IcebergBase) -> Result<()> {
+    refuse_if_gc_disabled(base.reader.metadata().properties.get("gc.enabled").map(String::as_str))
 }
 
 /// Commits as much of `planned` as the table's policy still allows, and returns that.
 async fn expire(run: &Run, planned: &Expiry) -> Result<Expiry> {
-    for _ in 0..MAX_COMMIT_ATTEMPTS {
+    let (catalog, mut attempts) = (&run.cleaner.catalog, Attempts::default());
+    loop {
+        attempts.next().await?;
         run.stop_if_cancelled()?;
-        let (table, base) = current(run).await?;
+        let table = run.table().await?;
+        let base = attempts.base(catalog, &run.call, &table).await?;
+        check_gc_enabled(&base)?;
         let mut expiry = Expiry::of(base.reader.metadata(), run.started_ms)?;
         expiry.snapshots.retain(|id| planned.snapshots.contains(id));
-        let (proposal, deadline) = (expiry.proposal(base.reader.metadata()), Instant::now() + COMMIT_TIMEOUT);
+        let proposal = expiry.proposal(base.reader.metadata());
         if expiry.is_empty()
-            || run.cleaner.catalog.commit_proposal(&run.call, &table, &base, proposal, deadline).await?
+            || catalog.commit_proposal(&run.call, &table, &base, proposal, commit_deadline()).await?
         {
             return Ok(expiry);
         }
     }
-    Err(Error::unavailable(format!(
-        "Other writers got in first {MAX_COMMIT_ATTEMPTS} times; nothing was changed"
-    )))
 }
 
 /// A reader with a budget of its own: that is meant for one snapshot, not for a whole history.

@@ -14,13 +14,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 pub use self::options::VacuumOptions;
-use crate::access::{Actor, Call, Level};
-use crate::catalog::{Catalog, Sort, Sweep, Writable};
+use super::{table_of_job, table_to_tidy};
+use crate::access::{Actor, Call};
+use crate::catalog::{Catalog, Sweep, Writable};
 use crate::clock::now_ms;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::jobs::{Jobs, Progress, Runner, Work};
 use crate::names::Identifier;
-use crate::state::{Db, Entry, Id, Kind};
+use crate::state::{Db, Id, Kind};
 use crate::storage::Location;
 
 const LOOK_FOR_JOBS_EVERY: Duration = Duration::from_millis(250);
@@ -82,7 +83,7 @@ impl Cleaner {
         runner.handle(self, run);
     }
 
-    /// Fails with [`ErrorKind::InUse`] while the table has an unfinished vacuum.
+    /// Refused while the table has an unfinished vacuum.
     pub async fn submit(
         &self,
         call: &Call,
@@ -91,25 +92,10 @@ impl Cleaner {
         options: VacuumOptions,
     ) -> Result<Id> {
         options.check()?;
-        let entry = self.catalog.entry(call, warehouse, table, Sort::Table, Level::Write).await?;
-        refuse_unless_supported(&entry)?;
-        self.catalog.writable(call, warehouse, &entry).await?;
-        let work =
-            Vacuum { warehouse: warehouse.to_owned(), entry: entry.id, actor: Actor::of(call), options };
-        self.jobs.submit_alone(call, &work, &table.to_string()).await
+        let entry = table_to_tidy(&self.catalog, call, warehouse, table).await?;
+        let work = Vacuum { warehouse: warehouse.to_owned(), entry, actor: Actor::of(call), options };
+        self.jobs.submit_alone(call, &work, &format!("Table {table}")).await
     }
-}
-
-fn refuse_unless_supported(entry: &Entry) -> Result<()> {
-    if matches!(entry.kind, Kind::Managed | Kind::Delta) {
-        return Ok(());
-    }
-    let message = format!(
-        "{} is an Iceberg table whose current version this catalog doesn't decide. Expire its snapshots with \
-         the engine that writes it",
-        entry.identifier
-    );
-    Err(Error::refused("not-managed", message))
 }
 
 fn refuse_if_gc_disabled(setting: Option<&str>) -> Result<()> {
@@ -160,8 +146,7 @@ async fn vacuum(cleaner: Cleaner, work: Vacuum, progress: Progress) -> Result<Re
 impl Run {
     /// As it is now.
     async fn table(&self) -> Result<Writable> {
-        let dropped = || Error::new(ErrorKind::NoSuchTable, "The table was dropped");
-        let entry = self.cleaner.db.entry(self.work.entry).await?.ok_or_else(dropped)?;
+        let entry = table_of_job(&self.cleaner.db, self.work.entry).await?;
         self.cleaner.catalog.writable(&self.call, &self.work.warehouse, &entry).await
     }
 

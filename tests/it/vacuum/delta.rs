@@ -150,6 +150,28 @@ async fn a_mirror_that_has_not_caught_up_keeps_its_files() {
 }
 
 #[tokio::test]
+async fn a_last_good_version_keeps_its_files_until_a_newer_one_is_served() {
+    let server = Server::with_gateway(&[]).await;
+    let folder = server.delta_in_lake("t").await;
+    let (location, options) = (server.site.url("lake/t"), json!({"on-failure": "last-good"}));
+    let shortcut = json!({"namespace": ["ns"], "name": "lenient", "location": location, "options": options});
+    server.post(&format!("{W}/shortcuts"), shortcut).await.ok();
+    let good = server.metadata(&route("lenient")).await;
+    let (shown, _) = files_in(&folder).pop().unwrap();
+    let name = shown.file_name().unwrap().to_str().unwrap();
+    plant(&folder, "garbage.parquet", 30);
+    commit_to_delta(&folder, &[remove(name, 1), add("garbage.parquet")]);
+    let stale = server.metadata(&route("lenient")).await;
+    assert!(stale["properties"]["sandur.conversion-failed"].is_string(), "{stale}");
+    assert_eq!(stale["snapshots"], good["snapshots"]);
+    assert_eq!(vacuum(&server, "t", no_retention()).await["files-deleted"], 0);
+
+    commit_to_delta(&folder, &[remove("garbage.parquet", -1)]);
+    assert_ne!(server.metadata(&route("lenient")).await["current-snapshot-id"], good["current-snapshot-id"]);
+    assert_eq!(deleted(&vacuum(&server, "t", no_retention()).await, &folder), [name]);
+}
+
+#[tokio::test]
 async fn iceberg_metadata_in_the_folder_stops_a_vacuum_unless_it_is_marked_as_a_copy() {
     let server = Server::with_gateway(&[]).await;
     let folder = server.delta_in_lake("t").await;

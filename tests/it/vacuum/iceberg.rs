@@ -1,3 +1,5 @@
+use std::cell::Cell;
+
 use super::*;
 
 fn snapshot_ids(metadata: &Value) -> Vec<i64> {
@@ -193,4 +195,31 @@ async fn a_tag_that_races_with_expiry_is_refused_or_keeps_its_files() {
         let plan = server.post(&format!("{}/plan", route("t")), scan).await.ok();
         assert!(local(&plan["file-scan-tasks"][0]["data-file"]["file-path"]).exists());
     }
+}
+
+#[tokio::test]
+async fn writers_that_never_pause_do_not_keep_snapshots_from_expiring() {
+    let server = Server::with_namespace().await;
+    let (_, metadata) = replaced_table(&server, 2).await;
+    let (first, is_done) = (snapshot_ids(&metadata)[0], Cell::new(false));
+    let snapshot = &metadata["snapshots"][1]["snapshot-id"];
+    post_row(&server, "t", "").await;
+    let newest = server.metadata(&route("t")).await["current-snapshot-id"].clone();
+    // An expiry fails if any tag has moved.
+    let retag = async |name: &str| {
+        for id in [snapshot, &newest].into_iter().cycle().take_while(|_| !is_done.get()) {
+            let tag = reference(name, "tag", id.as_i64().unwrap(), json!({}));
+            server.post(&route("t"), updates(json!([tag]))).await.ok();
+        }
+    };
+    let anchor = reference("anchor", "tag", snapshot.as_i64().unwrap(), json!({}));
+    server.post(&route("t"), updates(json!([anchor]))).await.ok();
+    let expire = async {
+        let job = try_vacuum(&server, "t", json!({})).await;
+        is_done.set(true);
+        job.ok()
+    };
+    let ((), (), (), job) = tokio::join!(retag("a"), retag("b"), retag("c"), expire);
+    assert_eq!(job["result"]["snapshots-expired"], 1, "{job}");
+    assert!(!snapshot_ids(&server.metadata(&route("t")).await).contains(&first));
 }

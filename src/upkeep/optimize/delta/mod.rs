@@ -13,8 +13,7 @@ use futures::{FutureExt, TryStreamExt};
 use self::layout::Layout;
 use super::outdated::{is_current, run_checks};
 use super::table::{
-    Attempts, Batches, CLUSTER_BY, Contents, File, Outcome, Rewrite, Survey, Target, Version,
-    clustering_columns, commit_deadline,
+    CLUSTER_BY, Contents, File, Outcome, Rewrite, Survey, Target, Version, clustering_columns,
 };
 use crate::clock::now_ms;
 use crate::delta::table::{Change, Definition, Head, LiveFile};
@@ -22,8 +21,10 @@ use crate::delta::write::CommitInfo;
 use crate::delta::{Footer, Log, Snapshot, duplicate_file, resolve};
 use crate::error::{Error, Result};
 use crate::iceberg::types::Field;
+use crate::rows::Batches;
 use crate::storage::{Location, Store};
 use crate::translate::to_iceberg::{Hints, Oddities, Options, Plan, View};
+use crate::upkeep::attempts::{Attempts, commit_deadline};
 
 const CLUSTERING_PROVIDER: &str = "sandur";
 

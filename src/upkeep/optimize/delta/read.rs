@@ -13,7 +13,6 @@ use roaring::RoaringTreemap;
 use uuid::Uuid;
 
 use super::super::outdated::name_of;
-use super::super::table::Batches;
 use super::layout::Layout;
 use crate::delta::{Add, ColumnMapping, FileField, FileType, Footer, resolve};
 use crate::error::{Error, Result};
@@ -25,7 +24,7 @@ use crate::iceberg::scan::{LiveFile, PathResolver, TableReader};
 use crate::iceberg::schema::Schema;
 use crate::iceberg::types::{Field, PrimitiveType, Type};
 use crate::iceberg::value::MICROS_PER_DAY;
-use crate::rows::{RowReader, arrow_schema};
+use crate::rows::{Batches, RowReader, arrow_schema};
 use crate::storage::Location;
 
 /// Spark's two calendars agree on dates from 1582-10-15, and on times from 1900.
