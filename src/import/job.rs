@@ -6,8 +6,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::plan::Plan;
 use super::review::{Refusal, StoredReview};
-use super::work::{Outcome, Plan};
+use super::work::Outcome;
 use super::{Import, Imports, Mode, to_json};
 use crate::access::{Actor, Call};
 use crate::clock::{format_ms, now_ms};

@@ -9,6 +9,8 @@ mod delta;
 mod job;
 mod limits;
 mod members;
+mod pick;
+mod plan;
 mod review;
 mod shape;
 mod source;
