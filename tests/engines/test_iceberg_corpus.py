@@ -6,12 +6,11 @@ of rows. Where neither does, the two Delta readers must agree, on that number of
 
 import pytest
 from deltalake import DeltaTable
-from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.table import StaticTable
 
 from harness.clients import quoted
 from harness.corpus import read_index
 from harness.delta_readers import Endpoint, deltalake_reader, duckdb_delta_reader
+from harness.moved import moved_rows
 from harness.readers import assert_reads
 
 REFUSED = {
@@ -40,35 +39,16 @@ def server(start_lasting_sandur, corpus):
     return sandur
 
 
-class MovedFiles(PyArrowFileIO):
-    """Finds a table's files in `folder`, whatever its metadata says."""
-
-    def __init__(self, recorded, folder):
-        super().__init__()
-        self.recorded, self.folder = recorded.rstrip("/").rsplit("/", 1)[-1], folder
-
-    def new_input(self, location):
-        return super().new_input(f"{self.folder}/{location.rsplit(f'{self.recorded}/', 1)[1]}")
-
-
-def iceberg_rows(duck, folder, facts, left_out, scratch):
+def iceberg_rows(duck, folder, facts, left_out):
     """None if no Iceberg reader gets the table right."""
-    if facts["deltalake_or_pyiceberg"] == facts["rows"] and folder.name not in MISREAD_BY_PYICEBERG:
-        table = StaticTable.from_metadata(str(folder / facts["state"]))
-        table.io = MovedFiles(table.location(), folder)
-        return table.scan().to_arrow().drop_columns(left_out)
-    if facts["duckdb"] != facts["rows"]:
-        return None
-    columns = f"* EXCLUDE ({', '.join(map(quoted, left_out))})" if left_out else "*"
-    recorded = duck.execute(f"SELECT content::JSON ->> 'location' FROM read_text('{folder / facts['state']}')")[0][0]
-    if recorded.startswith("/") or ":" in recorded:
-        version = facts["state"].removeprefix("metadata/v").removesuffix(".metadata.json")
-        source = f"iceberg_scan('{folder}', allow_moved_paths = true, version = '{version}')"
-    else:
-        (scratch / recorded).parent.mkdir(parents=True, exist_ok=True)
-        (scratch / recorded).symlink_to(folder)
-        source = f"iceberg_scan('{folder / facts['state']}')"
-    return duck.arrow(f"SELECT {columns} FROM {source}")
+    kept = f"* EXCLUDE ({', '.join(map(quoted, left_out))})" if left_out else "*"
+    rows = moved_rows(
+        folder,
+        facts,
+        lambda source: duck.arrow(f"SELECT {kept} FROM {source}"),
+        trust_pyiceberg=folder.name not in MISREAD_BY_PYICEBERG,
+    )
+    return None if rows is None else rows.select([name for name in rows.column_names if name not in left_out])
 
 
 def test_a_table_is_exact_noted_or_refused(server, corpus, iceberg_table, tmp_path, monkeypatch):
@@ -88,7 +68,7 @@ def test_a_table_is_exact_noted_or_refused(server, corpus, iceberg_table, tmp_pa
     columns = [field.name for field in table.schema().fields]
     monkeypatch.chdir(tmp_path)
     with gateway.duckdb() as duck:
-        rows = iceberg_rows(duck, folder, facts, noted if code.endswith("left-out") else [], tmp_path)
+        rows = iceberg_rows(duck, folder, facts, noted if code.endswith("left-out") else [])
         rows = deltalake_reader(table)(columns, None) if rows is None else rows
         assert (len(rows), rows.column_names) == (int(facts["rows"]), columns)
         assert_reads(deltalake_reader(table), rows)

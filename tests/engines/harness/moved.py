@@ -1,5 +1,6 @@
 """The rows of the corpus's Iceberg tables, none of which lies where its metadata says."""
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -19,19 +20,21 @@ class MovedFiles(PyArrowFileIO):
         return super().new_input(f"{self.folder}/{location.rsplit(f'{self.recorded}/', 1)[1]}")
 
 
-def moved_rows(folder: Path, facts: Mapping[str, str], scan: Callable[[str], pa.Table]) -> pa.Table | None:
+def moved_rows(
+    folder: Path, facts: Mapping[str, str], scan: Callable[[str], pa.Table], *, trust_pyiceberg: bool = True
+) -> pa.Table | None:
     """By PyIceberg, or else by DuckDB through `scan(source)`. None if the index says that neither is right.
 
     DuckDB may need a link in the working directory, so make that a scratch folder.
     """
     file = folder / facts["state"]
-    if facts["deltalake_or_pyiceberg"] == facts["rows"]:
+    if trust_pyiceberg and facts["deltalake_or_pyiceberg"] == facts["rows"]:
         table = StaticTable.from_metadata(str(file))
         table.io = MovedFiles(table.location(), folder)
         return table.scan().to_arrow()
     if facts["duckdb"] != facts["rows"]:
         return None
-    recorded = scan(f"(SELECT content::JSON ->> 'location' FROM read_text('{file}'))")[0][0].as_py()
+    recorded = json.loads(file.read_text())["location"]
     if recorded.startswith("/") or ":" in recorded:
         version = facts["state"].removeprefix("metadata/v").removesuffix(".metadata.json")
         return scan(f"iceberg_scan('{folder}', allow_moved_paths = true, version = '{version}')")
