@@ -35,6 +35,3 @@ mod upkeep;
 // Without it, a build for fuzzing compiles only what the targets reach.
 #[cfg(not(fuzzing))]
 pub use cli::run;
-#[cfg(not(fuzzing))]
-#[doc(hidden)]
-pub use http::route_names;

@@ -13,8 +13,8 @@ use crate::error::{Error, Result};
 use crate::names::{Identifier, NamespaceName};
 
 macro_rules! extractor {
-    ($type:ty $(where $parameter:ident)?, |$parts:ident| $body:expr) => {
-        impl<S: Sync $(, $parameter: DeserializeOwned)?> FromRequestParts<S> for $type {
+    ($type:ty $(where $parameter:ident $(: $bound:ident)?)?, |$parts:ident| $body:expr) => {
+        impl<S: Sync $(, $parameter: DeserializeOwned $(+ $bound)?)?> FromRequestParts<S> for $type {
             type Rejection = Error;
 
             async fn from_request_parts($parts: &mut Parts, _: &S) -> Result<Self> {
@@ -35,6 +35,14 @@ extractor!(Content, |parts| provided(parts));
 pub(super) struct Body<T>(pub T);
 
 extractor!(Body<T> where T, |parts| parse_json(&provided::<Content>(parts)?.0).map(Self));
+
+/// As [`Body`], where an empty one means the defaults.
+pub(super) struct OptionalBody<T>(pub T);
+
+extractor!(OptionalBody<T> where T: Default, |parts| {
+    let Content(body) = provided(parts)?;
+    if body.is_empty() { Ok(Self(T::default())) } else { parse_json(&body).map(Self) }
+});
 
 pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
@@ -161,5 +169,6 @@ extractor!(Identifier, |parts| {
 // Tables and views share most handlers; the route says which of the two is meant.
 extractor!(Sort, |parts| {
     let route = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    Ok(if route.contains("view") { Self::View } else { Self::Table })
+    let names_views = route.split('/').any(|segment| matches!(segment, "views" | "register-view"));
+    Ok(if names_views { Self::View } else { Self::Table })
 });

@@ -23,8 +23,6 @@ use serde::de::DeserializeOwned;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{DefaultPredicate, Predicate, SizeAbove};
 
-pub use routes::route_names;
-
 pub use self::body::BodyMemory;
 use crate::access::{Access, Call};
 use crate::catalog::{Capacity, Catalog};

@@ -43,13 +43,5 @@ impl Route {
 }
 
 pub(super) fn all() -> Vec<Route> {
-    [health::routes(), openapi::routes(), rest::routes(), admin::routes(), admin::imports::routes()]
-        .into_iter()
-        .flatten()
-        .collect()
-}
-
-/// Every route as `METHOD /path/{placeholder}`, for tests that must cover them all.
-pub fn route_names() -> Vec<String> {
-    all().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
+    [health::routes(), openapi::routes(), rest::routes(), admin::routes()].into_iter().flatten().collect()
 }

@@ -11,8 +11,7 @@ use crate::catalog::PageRequest;
 use crate::clock::format_ms;
 use crate::error::Result;
 use crate::http::App;
-use crate::http::extract::{Body, CredentialName, Named, parse_json};
-use crate::http::gate::Content;
+use crate::http::extract::{Body, CredentialName, Named, OptionalBody};
 use crate::secret::Secret;
 use crate::state::{self, Credential};
 
@@ -149,9 +148,8 @@ pub(super) async fn rotate(
     app: App,
     call: Call,
     Named(name): Named,
-    Content(body): Content,
+    OptionalBody(rotation): OptionalBody<Rotation>,
 ) -> Result<Response> {
-    let rotation: Rotation = if body.is_empty() { Rotation::default() } else { parse_json(&body)? };
     app.access.rotate_secret(&call, &name, rotation.overlap_seconds).await.map(with_secret)
 }
 

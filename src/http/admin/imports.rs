@@ -23,7 +23,7 @@ macro_rules! imports {
     };
 }
 
-pub(in crate::http) fn routes() -> Vec<Route> {
+pub(super) fn routes() -> Vec<Route> {
     vec![
         get(imports!(""), list).about("List a warehouse's imports").paged().gives::<Imports>(),
         post(imports!(""), create)

@@ -9,8 +9,7 @@ use crate::access::Call;
 use crate::catalog::mirror::Mirror;
 use crate::error::Result;
 use crate::http::App;
-use crate::http::extract::{InWarehouse, parse_json};
-use crate::http::gate::Content;
+use crate::http::extract::{InWarehouse, OptionalBody};
 use crate::names::Identifier;
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -34,10 +33,8 @@ pub(super) async fn start(
     call: Call,
     InWarehouse(warehouse): InWarehouse,
     table: Identifier,
-    Content(body): Content,
+    OptionalBody(settings): OptionalBody<MirrorSettings>,
 ) -> Result<Json<Mirror>> {
-    let settings: MirrorSettings =
-        if body.is_empty() { MirrorSettings::default() } else { parse_json(&body)? };
     app.once(&call, app.catalog.start_mirror(&call, &warehouse, &table, settings.poll_seconds))
         .await
         .map(Json)

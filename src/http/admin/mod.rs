@@ -6,10 +6,11 @@
 mod clients;
 mod connections;
 mod conversions;
+mod dropped;
 mod files;
 mod functions;
 mod grants;
-pub(super) mod imports;
+mod imports;
 mod inspect;
 mod jobs;
 mod keys;
@@ -33,8 +34,10 @@ pub(super) fn routes() -> Vec<Route> {
         files::routes(),
         optimize::routes(),
         vacuum::routes(),
+        dropped::routes(),
         schedules::routes(),
         inspect::routes(),
+        imports::routes(),
     ]
     .into_iter()
     .flatten()

@@ -6,8 +6,7 @@ use super::jobs::{self, Waiting};
 use crate::access::Call;
 use crate::error::Result;
 use crate::http::App;
-use crate::http::extract::{InWarehouse, Query, parse_json};
-use crate::http::gate::Content;
+use crate::http::extract::{InWarehouse, OptionalBody, Query};
 use crate::http::routes::{Route, post};
 use crate::names::Identifier;
 use crate::upkeep::optimize::OptimizeOptions;
@@ -27,9 +26,8 @@ async fn start(
     InWarehouse(warehouse): InWarehouse,
     table: Identifier,
     Query(waiting): Query<Waiting>,
-    Content(body): Content,
+    OptionalBody(options): OptionalBody<OptimizeOptions>,
 ) -> Result<Response> {
-    let options = if body.is_empty() { OptimizeOptions::default() } else { parse_json(&body)? };
     let job = app.once(&call, app.optimizer.submit(&call, &warehouse, &table, options)).await?;
     jobs::started(&app, &call, job, &waiting).await
 }

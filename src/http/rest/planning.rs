@@ -8,8 +8,7 @@ use crate::access::Call;
 use crate::catalog::{PlanPage, ScanRequest, Sort};
 use crate::error::{Error, ErrorKind, Result};
 use crate::http::App;
-use crate::http::extract::{Body, InWarehouse, Named, is_from_java, parse_json};
-use crate::http::gate::Content;
+use crate::http::extract::{Body, InWarehouse, Named, OptionalBody, is_from_java};
 use crate::iceberg::scan::BoundsForm;
 use crate::names::Identifier;
 
@@ -41,9 +40,8 @@ pub(super) async fn plan(
     InWarehouse(warehouse): InWarehouse,
     identifier: Identifier,
     headers: HeaderMap,
-    Content(body): Content,
+    OptionalBody(request): OptionalBody<ScanRequest>,
 ) -> Result<Json<Planning>> {
-    let request = if body.is_empty() { ScanRequest::default() } else { parse_json(&body)? };
     let table = app.catalog.load(&call, &warehouse, &identifier, Sort::Table).await?;
     let id = app.once(&call, app.catalog.create_plan(&call, &table, request)).await?.to_string();
     let page = app.catalog.first_page(&call, &table, &id, bounds_form(&headers)).await?.ok_or_else(|| {

@@ -262,10 +262,20 @@ async fn forged_tokens(server: &Server) -> [String; 2] {
 
 const ROUTES: &str = include_str!("routes.txt");
 
-#[test]
-fn every_route_has_a_row() {
-    let covered: BTreeSet<_> = rows(ROUTES).iter().map(Row::route).collect();
-    let served: BTreeSet<_> = sandur::route_names().into_iter().collect();
+/// Our own as the OpenAPI file has them, and Iceberg's as the config lists them.
+async fn served_routes(server: &Server) -> BTreeSet<String> {
+    let (document, config) = (server.get("/openapi.json").await.ok(), server.get(CONFIG).await.ok());
+    let own = document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
+        methods.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    let iceberg = config["endpoints"].as_array().unwrap().iter().map(|it| it.as_str().unwrap().to_owned());
+    own.chain(iceberg).collect()
+}
+
+#[tokio::test]
+async fn every_route_has_a_row() {
+    let covered: BTreeSet<_> = rows(ROUTES).iter().map(|row| row.route().replace("{*", "{")).collect();
+    let served = served_routes(&Server::start().await).await;
     let differing: Vec<_> = served.symmetric_difference(&covered).collect();
     assert!(
         differing.is_empty(),

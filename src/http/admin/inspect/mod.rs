@@ -12,8 +12,7 @@ use crate::access::Call;
 use crate::catalog::PageRequest;
 use crate::error::Result;
 use crate::http::App;
-use crate::http::extract::{Body, InWarehouse, Named, Query, parse_json};
-use crate::http::gate::Content;
+use crate::http::extract::{Body, InWarehouse, Named, OptionalBody, Query};
 use crate::http::routes::{Route, get, post};
 use crate::inspect::{Comparison, ComparisonRequest, FingerprintRequest, HistoryEntry, Watermark};
 use crate::names::Identifier;
@@ -99,9 +98,8 @@ async fn fingerprint(
     InWarehouse(warehouse): InWarehouse,
     identifier: Identifier,
     Query(waiting): Query<Waiting>,
-    Content(body): Content,
+    OptionalBody(request): OptionalBody<FingerprintRequest>,
 ) -> Result<Response> {
-    let request = if body.is_empty() { FingerprintRequest::default() } else { parse_json(&body)? };
     let job =
         app.once(&call, app.inspector.start_fingerprint(&call, &warehouse, &identifier, request)).await?;
     jobs::started(&app, &call, job, &waiting).await
