@@ -18,6 +18,7 @@ use serde_json::{Map, Value, json};
 
 use crate::access::Caller;
 use crate::error::{Error, ErrorKind};
+use crate::guard::check_json;
 use crate::ingest::files::PARTLY_DELETED;
 use crate::storage::Location;
 
@@ -113,8 +114,11 @@ impl Audit {
         // Where the path names the table or file, the body is a commit or the user's own data.
         let route = self.route.as_ref().map_or("", MatchedPath::as_str);
         let is_named = ["{table}", "{view}", "{*"].iter().any(|placeholder| route.contains(placeholder));
-        let json =
-            if is_named { &[] } else { self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body) };
+        let json = if is_named || check_json(&self.body).is_err() {
+            &[]
+        } else {
+            self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body)
+        };
         if let Ok(several) = serde_json::from_slice::<Vec<_>>(json) {
             return Some(several.iter().map(named_in).collect());
         }

@@ -10,6 +10,7 @@ use super::gate::Content;
 use crate::access::Call;
 use crate::catalog::{PageRequest, Sort};
 use crate::error::{Error, Result};
+use crate::guard::check_json;
 use crate::names::{Identifier, NamespaceName};
 
 macro_rules! extractor {
@@ -46,6 +47,7 @@ extractor!(OptionalBody<T> where T: Default, |parts| {
 
 pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    check_json(json).map_err(|cause| Error::invalid(format!("The request's JSON is refused: {cause}")))?;
     serde_json::from_slice(json).map_err(|error| {
         // Tracking the path slows parsing down, so only a failure pays for it.
         let traced =

@@ -19,6 +19,7 @@ async fn a_bad_commit_is_refused_by_cause_and_changes_nothing() {
         (String::new(), 400, "empty"),
         ("{}".to_owned(), 400, "missing field `updates`"),
         (deep, 400, "nested more than 128"),
+        ("[[[[]]]],".repeat(300_000), 400, "too many arrays"),
         (after_a_good_update(json!({"action": "explode"})), 400, "explode"),
         (after_a_good_update(json!({"action": "set-current-schema", "schema-id": 7})), 400, "unknown schema"),
         (
