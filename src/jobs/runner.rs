@@ -143,7 +143,6 @@ impl Runner {
     }
 
     async fn run_job(self: Arc<Self>, job: Job, stop: CancellationToken) {
-        let db = &self.jobs.db;
         let progress = Progress(Arc::new(Counters {
             job: job.id,
             done: AtomicI64::new(0),
@@ -155,26 +154,37 @@ impl Runner {
             () = self.keep_lease(&job, &progress) => return,
             () = stop.cancelled() => None,
         };
-        let counts = progress.counts();
-        let recorded = match &outcome {
-            None => db.requeue_job(&job, now_ms()).await,
-            Some(Ok(_)) => db.finish_job(&job, counts, JobStatus::Succeeded, outcome.as_ref()).await,
-            Some(Err(_)) if progress.is_cancelled() => {
-                db.finish_job(&job, counts, JobStatus::Cancelled, None).await
+        if let Some(Err(error)) = &outcome
+            && !progress.is_cancelled()
+        {
+            tracing::warn!(job = %job.id, kind = job.kind, attempt = job.attempt, %error, "job failed");
+        }
+        // Giving up at once would cost the wait for the lease to end, and then the whole work again.
+        let give_up_at = now_ms() + LEASE_MS;
+        while let Err(error) = self.record(&job, &progress, outcome.as_ref()).await {
+            if stop.is_cancelled() || now_ms() >= give_up_at {
+                tracing::warn!(job = %job.id, %error, "cannot record a job's outcome; it will run again");
+                break;
             }
-            Some(Err(error)) => {
-                tracing::warn!(job = %job.id, kind = job.kind, attempt = job.attempt, %error, "job failed");
-                if error.is_transient() && job.attempt < MAX_ATTEMPTS {
-                    db.requeue_job(&job, now_ms() + job.attempt * job.attempt * SECOND_MS).await
-                } else {
-                    db.finish_job(&job, counts, JobStatus::Failed, outcome.as_ref()).await
-                }
-            }
-        };
-        if let Err(error) = recorded {
-            tracing::warn!(job = %job.id, %error, "cannot record a job's outcome; it will run again");
+            tokio::time::sleep(HEARTBEAT).await;
         }
         self.jobs.finished.notify_waiters();
+    }
+
+    /// Safe to repeat. Without an `outcome` the job was stopped, and goes back to the queue.
+    async fn record(&self, job: &Job, progress: &Progress, outcome: Option<&Result<Value>>) -> Result<()> {
+        let (db, counts) = (&self.jobs.db, progress.counts());
+        match outcome {
+            None => db.requeue_job(job, now_ms()).await,
+            Some(Ok(_)) => db.finish_job(job, counts, JobStatus::Succeeded, outcome).await,
+            Some(Err(_)) if progress.is_cancelled() => {
+                db.finish_job(job, counts, JobStatus::Cancelled, None).await
+            }
+            Some(Err(error)) if error.is_transient() && job.attempt < MAX_ATTEMPTS => {
+                db.requeue_job(job, now_ms() + job.attempt * job.attempt * SECOND_MS).await
+            }
+            Some(Err(_)) => db.finish_job(job, counts, JobStatus::Failed, outcome).await,
+        }
     }
 
     async fn work(&self, job: &Job, progress: Progress) -> Result<Value> {

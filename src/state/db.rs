@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, SqlSafeStr, Transaction};
+use sqlx::{AnyConnection, Connection, Executor, SqlSafeStr};
 
-use super::sql::{failed, sql, unconfirmed};
+use super::pool::{CONNECT_TIMEOUT, Pool, Session};
+use super::sql::{failed, sql};
 use crate::error::{Error, Result, ensure};
 use crate::secret::{Secret, SecretKey};
 
@@ -22,26 +22,27 @@ const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode =
 
 const POSTGRES_CONNECTIONS: u32 = 16;
 const SQLITE_READERS: u32 = 4;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const PING_AFTER_IDLE: Duration = Duration::from_secs(1);
+/// SQLite has no link that could fall silent, and a second writer would only wait for the first.
+const SQLITE_PATIENCE: Duration = Duration::MAX;
 
 pub enum Database {
     Sqlite(PathBuf),
-    Postgres(Secret),
+    /// Its URL, and how long it may take to answer a statement.
+    Postgres(Secret, Duration),
 }
 
 #[derive(Clone)]
 pub struct Db {
-    pub(super) readers: AnyPool,
+    pub(super) readers: Pool,
     /// On SQLite a single connection, so that writers queue here instead of polling its lock.
-    pub(super) writers: AnyPool,
+    pub(super) writers: Pool,
     pub(super) key: SecretKey,
     begin: &'static str,
 }
 
 /// Rolls back when dropped. Never hold one across storage I/O, nor write through [`Db`] meanwhile.
 pub struct Tx {
-    transaction: Transaction<'static, Any>,
+    session: Session,
     pub(super) key: SecretKey,
 }
 
@@ -55,23 +56,24 @@ impl Db {
                     .map_err(|()| Error::invalid(format!("{} is not an absolute path", path.display())))?;
                 let url = format!("sqlite://{}?mode=rwc", path.path());
                 migrate(&url, SQLITE_PRAGMAS).await?;
-                let pool = |size| {
-                    let options = pool_options(size).after_connect(|connection, _| {
-                        Box::pin(async move { connection.execute(SQLITE_PRAGMAS).await.map(drop) })
-                    });
-                    options.connect_lazy(&url).map_err(failed)
-                };
-                Self { readers: pool(SQLITE_READERS)?, writers: pool(1)?, key, begin: "BEGIN IMMEDIATE" }
+                let pool = |size| Pool::new(&url, size, SQLITE_PRAGMAS, SQLITE_PATIENCE);
+                let (readers, writers) = (pool(SQLITE_READERS)?, pool(1)?.for_writing());
+                Self { readers, writers, key, begin: "BEGIN IMMEDIATE" }
             }
-            Database::Postgres(url) => {
+            Database::Postgres(url, patience) => {
                 let url = url.expose();
                 ensure!(
                     url.starts_with("postgres://") || url.starts_with("postgresql://"),
                     "The database URL must start with postgres://"
                 );
                 migrate(url, POSTGRES_PRELUDE).await?;
-                let pool = pool_options(POSTGRES_CONNECTIONS).connect_lazy(url).map_err(failed)?;
-                Self { readers: pool.clone(), writers: pool, key, begin: "BEGIN" }
+                // Postgres may never hear that we gave up, and would keep our statement waiting or its rows locked.
+                let millis = patience.as_millis();
+                let setup = format!(
+                    "SET statement_timeout = {millis}; SET idle_in_transaction_session_timeout = {millis}"
+                );
+                let readers = Pool::new(url, POSTGRES_CONNECTIONS, &setup, *patience)?;
+                Self { writers: readers.for_writing(), readers, key, begin: "BEGIN" }
             }
         };
         db.check_key().await?;
@@ -109,32 +111,19 @@ impl Db {
     }
 
     pub async fn begin(&self) -> Result<Tx> {
-        let (pool, begin) = (self.writers.clone(), self.begin);
-        // In a task of its own: abandoned halfway, it could leave a pooled connection inside a transaction.
-        let transaction = tokio::spawn(async move { pool.begin_with(begin).await }).await?.map_err(failed)?;
-        Ok(Tx { transaction, key: self.key.clone() })
+        Ok(Tx { session: self.writers.transaction(self.begin).await?, key: self.key.clone() })
     }
 }
 
 impl Tx {
-    pub(super) fn connection(&mut self) -> &mut AnyConnection {
-        &mut self.transaction
+    pub(super) fn connection(&mut self) -> &mut Session {
+        &mut self.session
     }
 
     /// A failure is [`ErrorKind::CommitStateUnknown`]: the answer may be all that was lost.
     pub async fn commit(self) -> Result<()> {
-        self.transaction.commit().await.map_err(unconfirmed)
+        self.session.commit().await
     }
-}
-
-fn pool_options(size: u32) -> AnyPoolOptions {
-    AnyPoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(CONNECT_TIMEOUT)
-        .test_before_acquire(false)
-        .before_acquire(|connection, usage| {
-            Box::pin(async move { Ok(usage.idle_for < PING_AFTER_IDLE || connection.ping().await.is_ok()) })
-        })
 }
 
 async fn migrate(url: &str, prelude: &'static str) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::sql::{Row, failed, sql, unconfirmed};
+use super::sql::{Row, sql};
 use super::{Area, Db, Id, StoredConversion, Tx};
 use crate::clock::now_ms;
 use crate::error::{Error, Result};
@@ -332,14 +332,13 @@ impl Db {
 
     /// As [`Tx::swap_entry`] and a commit, in one statement, for a live entry of which only the pointer changed.
     pub async fn move_pointer(&self, entry: &Entry) -> Result<bool> {
-        let mut connection = self.writers.acquire().await.map_err(failed)?;
         let moved = sql("UPDATE entries SET metadata_location = $3, metadata_hash = $4, revision = $2 \
                          WHERE id = $1 AND revision = $2 - 1 AND state = 'live'")
         .id(entry.id)
         .bind(entry.revision)
         .bind(entry.pointer.as_ref().map(|pointer| pointer.location.clone()))
         .bind(entry.pointer.as_ref().map(|pointer| pointer.hash.clone()));
-        Ok(moved.run(&mut *connection).await.map_err(unconfirmed)? == 1)
+        Ok(moved.run(&self.writers).await? == 1)
     }
 
     /// Removes an entry that isn't live, and so frees its folders.

@@ -21,6 +21,7 @@ mod landings;
 mod mirrors;
 mod namespaces;
 mod plans;
+mod pool;
 mod receipts;
 mod roles;
 mod schedules;

@@ -4,9 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::AnyExecutor;
 
-use super::sql::sql;
+use super::sql::{On, sql};
 use super::{Db, Tx};
 use crate::clock::{HOUR_MS, now_ms};
 use crate::error::{Error, ErrorKind, Result};
@@ -36,7 +35,7 @@ impl Receipt {
     /// False if the key has an outcome already. Sealed, since an outcome may hold a new secret.
     async fn insert(
         &self,
-        on: impl AnyExecutor<'_>,
+        on: impl Into<On<'_>>,
         key: &SecretKey,
         outcome: Result<&(impl Serialize + Sync), &Error>,
     ) -> Result<bool> {

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::any::{AnyArguments, AnyRow};
-use sqlx::query::Query;
-use sqlx::{Any, AnyExecutor, Decode, Encode, Row as _, Type};
+use sqlx::any::AnyRow;
+use sqlx::{Any, Decode, Encode, Row as _, Type};
 
 use super::Id;
+use super::pool::{Pool, Session, Statement};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Location;
 
@@ -15,7 +15,25 @@ pub(super) fn sql(text: &'static str) -> Sql {
     Sql(Ok(sqlx::query(text)))
 }
 
-pub(super) struct Sql(Result<Query<'static, Any, AnyArguments>>);
+pub(super) struct Sql(Result<Statement>);
+
+/// Where a statement runs.
+pub(super) enum On<'a> {
+    Pool(&'a Pool),
+    Transaction(&'a mut Session),
+}
+
+impl<'a> From<&'a Pool> for On<'a> {
+    fn from(pool: &'a Pool) -> Self {
+        Self::Pool(pool)
+    }
+}
+
+impl<'a> From<&'a mut Session> for On<'a> {
+    fn from(session: &'a mut Session) -> Self {
+        Self::Transaction(session)
+    }
+}
 
 impl Sql {
     pub fn bind<'t>(self, value: impl Encode<'t, Any> + Type<Any>) -> Self {
@@ -38,18 +56,27 @@ impl Sql {
     }
 
     /// The number of rows changed.
-    pub async fn run(self, on: impl AnyExecutor<'_>) -> Result<u64> {
-        Ok(self.0?.execute(on).await.map_err(failed)?.rows_affected())
+    pub async fn run(self, on: impl Into<On<'_>>) -> Result<u64> {
+        let (statement, on) = (self.0?, on.into());
+        match on {
+            On::Pool(pool) => pool.session().await?.execute(statement).await,
+            On::Transaction(session) => session.execute(statement).await,
+        }
     }
 
-    pub async fn all<T>(self, on: impl AnyExecutor<'_>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
-        self.0?.fetch_all(on).await.map_err(failed)?.into_iter().map(|row| read(&Row(row))).collect()
+    pub async fn all<T>(self, on: impl Into<On<'_>>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
+        let (statement, on) = (self.0?, on.into());
+        let rows = match on {
+            On::Pool(pool) => pool.session().await?.fetch(statement).await?,
+            On::Transaction(session) => session.fetch(statement).await?,
+        };
+        rows.into_iter().map(|row| read(&Row(row))).collect()
     }
 
     /// Runs the statement to its end, so that a write with `RETURNING` is complete on SQLite too.
     pub async fn optional<T>(
         self,
-        on: impl AnyExecutor<'_>,
+        on: impl Into<On<'_>>,
         read: impl Fn(&Row) -> Result<T>,
     ) -> Result<Option<T>> {
         Ok(self.all(on, read).await?.pop())

@@ -40,6 +40,9 @@ pub struct Flags {
     /// A postgres:// URL, in place of the embedded database.
     #[arg(long, env = "SANDUR_DATABASE_URL", value_name = "URL", hide_env_values = true)]
     pub database_url: Option<String>,
+    /// How long Postgres may take to answer a statement.
+    #[arg(long, env = "SANDUR_DATABASE_TIMEOUT_SECONDS", value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    pub database_timeout_seconds: u64,
     /// Where the warehouse `default` keeps new tables. Cloud URLs use the usual AWS_*, AZURE_* and GOOGLE_* variables.
     #[arg(long, env = "SANDUR_WAREHOUSE", value_name = "LOCATION")]
     pub warehouse: Option<String>,

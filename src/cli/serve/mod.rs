@@ -147,7 +147,9 @@ async fn open_database(flags: &Flags, data: &DataFolder) -> Result<Db> {
         None => data.secret_key()?,
     };
     let database = match &flags.database_url {
-        Some(url) => Database::Postgres(url.clone().into()),
+        Some(url) => {
+            Database::Postgres(url.clone().into(), Duration::from_secs(flags.database_timeout_seconds))
+        }
         None => Database::Sqlite(data.database()),
     };
     Db::open(&database, key).await

@@ -72,8 +72,12 @@ async fn fetch(app: &App, call: &Call, id: Id, waiting: &Waiting) -> Result<Json
 /// 202 with a job that has just been queued, or 200 with the finished one if the caller waits.
 pub(super) async fn started(app: &App, call: &Call, id: Id, waiting: &Waiting) -> Result<Response> {
     let status = if waiting.wait { StatusCode::OK } else { StatusCode::ACCEPTED };
-    Ok((status, [(header::LOCATION, format!("/admin/v1/jobs/{id}"))], fetch(app, call, id, waiting).await?)
-        .into_response())
+    // The job runs whatever happens here, so a failure must not look as if nothing had been done.
+    let job = fetch(app, call, id, waiting).await.map_err(|error| {
+        let kind = if error.is_transient() { ErrorKind::CommitStateUnknown } else { error.kind() };
+        error.with_kind(kind).context(format_args!("Job {id} was started, but can't be shown"))
+    })?;
+    Ok((status, [(header::LOCATION, format!("/admin/v1/jobs/{id}"))], job).into_response())
 }
 
 fn job_id(text: &str) -> Result<Id> {
