@@ -32,6 +32,8 @@ CORPUS_ARGUMENTS = {"delta_table": "delta", "iceberg_table": "iceberg", "metadat
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--corpus", type=Path, metavar="DIR", help="folder with tables.tar.gz and INDEX.tsv")
+    parser.addoption("--every-step", action="store_true", help="try every fault at every step, not a sample")
+    parser.addoption("--fault-seed", type=int, default=1, metavar="N", help="chooses that sample")
 
 
 def pytest_configure(config: pytest.Config) -> None:

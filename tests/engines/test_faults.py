@@ -1,0 +1,117 @@
+"""Operations under a store and a database link that fail on demand. See docs/faults.md."""
+
+import time
+from collections import Counter
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+
+from harness.faults.database import PING
+from harness.faults.matrix import Matrix
+from harness.faults.operations import OPERATIONS
+from harness.faults.relay import Kind
+from harness.faults.rig import Rig
+from harness.faults.trial import Outcome, judge, outcome_of
+from harness.sandur import error_message
+
+POOL_SIZE = 16
+
+
+@pytest.fixture(scope="module")
+def new_rig(tmp_path_factory, postgres, minio):
+    return lambda: Rig(tmp_path_factory.mktemp("sandur"), postgres, minio)
+
+
+@pytest.fixture(scope="module")
+def matrix(request, new_rig):
+    """Starts on the cases of all selected operations at once."""
+    selected = [item.callspec.params["operation"] for item in request.session.items if "matrix" in item.fixturenames]
+    seed = None if request.config.getoption("every_step") else request.config.getoption("fault_seed")
+    with closing(Matrix(new_rig, selected, seed)) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def rig(new_rig):
+    with closing(new_rig()) as made:
+        yield made
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_fault_at_any_step_loses_nothing_and_is_answered_truthfully(matrix, operation):
+    cases = matrix.cases(operation)
+    failures = [f"{fault} at {step}: {it.exception()!r}" for (step, fault), it in cases.items() if it.exception()]
+    assert not failures, f"{len(failures)} of {len(cases)} cases failed:\n" + "\n".join(failures)
+    outcomes = Counter(str(case.result()) for case in cases.values())
+    print(f"{operation}: {len({step for step, _ in cases})} steps, {len(cases)} cases, {dict(outcomes)}")
+    assert set(outcomes) != {Outcome.DONE}, "No fault reached the client"
+
+
+@pytest.mark.parametrize("operation", ["append-iceberg", "append-delta"])
+def test_the_judge_notices_a_doubled_write_a_lost_one_and_a_false_refusal(rig, operation):
+    append, untouched = OPERATIONS[operation](rig), OPERATIONS[operation](rig)
+    with rig.ruled_by(lambda request: Kind.ERROR if request.label.startswith("SELECT") else None):
+        refusal = append.send()
+    assert not judge(append, refusal)
+    success = append.send()
+    assert judge(append, success)
+
+    with pytest.raises(AssertionError, match=r"Found .*ids=\[1\],"):
+        judge(untouched, success)
+    with pytest.raises(AssertionError, match=r"Found .*ids=\[1, 2\],.* after 503"):
+        judge(append, refusal)
+    with pytest.raises(AssertionError, match=r"Found .*ids=\[1, 2, 2\],"):
+        judge(append, append.send())
+
+
+@pytest.mark.parametrize(
+    ("operation", "ending"), [("vacuum-iceberg", ".parquet"), ("commit", ".json"), ("append-delta", ".parquet")]
+)
+def test_the_judge_notices_a_deleted_live_file(rig, operation, ending):
+    """The first such file, which in Iceberg only the table's history needs."""
+    written = []
+    with rig.ruled_by(lambda request: written.append(request.target) if request.label.startswith("PUT") else None):
+        made = OPERATIONS[operation](rig)
+    assert made.state() == made.before
+    bucket, _, key = urlsplit(next(file for file in written if file.endswith(ending))).path[1:].partition("/")
+    rig.minio.client.delete_object(Bucket=bucket, Key=key)
+    with pytest.raises(AssertionError, match=f"The live file .*{key} is gone"):
+        made.state()
+
+
+def test_the_judge_takes_no_conflict_for_an_answer(rig):
+    commit = OPERATIONS["commit"](rig)
+    assert judge(commit, commit.send())
+    with pytest.raises(AssertionError, match="answered with 409"):
+        outcome_of(commit.send())
+
+
+@pytest.mark.parametrize("kind", [Kind.CUT, Kind.TIMEOUT])
+def test_the_server_answers_503_while_the_database_is_away_and_recovers(rig, kind):
+    commit = OPERATIONS["commit"](rig)
+    with rig.ruled_by(lambda request: kind if request.link == "database" else None):
+        answer = commit.send()
+        assert "database" in error_message(answer, [503]) and answer.headers["Retry-After"]
+        assert rig.sandur.request("GET", "/ready").status_code == 503
+        assert rig.sandur.request("GET", "/health").ok
+    assert rig.insist(lambda: rig.sandur.request("GET", "/ready")).ok
+    assert not judge(commit, answer)
+    assert judge(commit, commit.send())
+
+
+def test_links_that_die_between_statements_dont_use_up_the_pool(rig):
+    table, deaths = OPERATIONS["append-iceberg"](rig).tables[0], []
+
+    def die_at_ping(request):
+        if request.label == PING:
+            deaths.append(request)
+            return Kind.TIMEOUT
+        return None
+
+    deadline = time.monotonic() + 120
+    with rig.ruled_by(die_at_ping):
+        while len(deaths) <= POOL_SIZE:
+            assert rig.load(table) and time.monotonic() < deadline
+    assert rig.load(table)
