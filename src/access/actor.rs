@@ -11,6 +11,7 @@ use crate::state::{Db, Id};
 
 /// A caller, in a form that can be stored with a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Actor {
     id: String,
     name: String,

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 use crate::secret::{Secret, SecretKey};
 use crate::storage::Location;
 
@@ -27,6 +27,20 @@ impl DataFolder {
         Ok(Self(location, absolute))
     }
 
+    /// A folder in which a server has made its embedded database.
+    pub fn with_database(path: &Path) -> Result<Self> {
+        ensure!(
+            path.join(DATABASE).is_file(),
+            "There is no {DATABASE} in {}. Name the server's data folder with --data-dir",
+            path.display()
+        );
+        Self::open(path)
+    }
+
+    pub fn key_file(&self) -> PathBuf {
+        self.1.join(KEY)
+    }
+
     pub fn database(&self) -> PathBuf {
         self.1.join(DATABASE)
     }
@@ -41,15 +55,22 @@ impl DataFolder {
 
     /// The key in this folder, made on first use.
     pub fn secret_key(&self) -> Result<SecretKey> {
-        let path = self.1.join(KEY);
-        let failed =
-            |error: std::io::Error| Error::invalid(format!("Cannot use {}: {error}", path.display()));
+        let path = self.key_file();
         if !path.exists() {
-            write_once(&path, &SecretKey::generate()).map_err(failed)?;
+            write_once(&path, &SecretKey::generate()).map_err(|error| unusable(&path, error))?;
         }
-        SecretKey::parse(&fs::read_to_string(&path).map_err(failed)?.into())
-            .map_err(|error| error.context(path.display()))
+        self.existing_secret_key()
     }
+
+    pub fn existing_secret_key(&self) -> Result<SecretKey> {
+        let path = self.key_file();
+        let text = fs::read_to_string(&path).map_err(|error| unusable(&path, error))?;
+        SecretKey::parse(&text.into()).map_err(|error| error.context(path.display()))
+    }
+}
+
+fn unusable(path: &Path, error: std::io::Error) -> Error {
+    Error::invalid(format!("Cannot use {}: {error}", path.display()))
 }
 
 /// The file appears whole or not at all, and if two servers race, the first one's stays.

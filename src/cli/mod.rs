@@ -3,6 +3,7 @@
 mod check;
 mod data_folder;
 mod greeting;
+mod move_database;
 mod oidc;
 mod serve;
 
@@ -28,6 +29,8 @@ enum Command {
     Serve(Box<serve::Flags>),
     /// Says whether tables convert, with no server and no writes. Exits with 1 if any is refused.
     Check(check::Flags),
+    /// Moves the catalog from the embedded database into an empty Postgres database.
+    MoveDatabase(move_database::Flags),
 }
 
 /// Runs the `sandur` command with the arguments of this process.
@@ -47,6 +50,9 @@ fn execute(command: Command) -> Result<ExitCode> {
     let outcome = match command {
         Command::Serve(flags) => runtime.block_on(serve::run(*flags)).map(|()| ExitCode::SUCCESS),
         Command::Check(flags) => runtime.block_on(check::run(flags)),
+        Command::MoveDatabase(flags) => {
+            runtime.block_on(move_database::run(flags)).map(|()| ExitCode::SUCCESS)
+        }
     };
     runtime.shutdown_background();
     outcome

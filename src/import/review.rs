@@ -13,7 +13,7 @@ use crate::catalog::shortcuts::Format;
 use crate::clock::{DAY_MS, now_ms};
 use crate::error::{Error, Result, ensure};
 use crate::names::Identifier;
-use crate::state::{Id, Kind};
+use crate::state::{Id, Kind, ResultForm};
 use crate::translate::Note;
 
 const REVIEW_LIFETIME_MS: i64 = 7 * DAY_MS;
@@ -41,6 +41,7 @@ pub struct StoredReview {
 pub struct StoredTable {
     pub place: Place,
     pub source: Source,
+    #[serde(with = "ResultForm")]
     pub found: Result<(Version, Size)>,
 }
 
@@ -49,6 +50,7 @@ pub struct StoredView {
     pub place: Place,
     pub source: Identifier,
     /// Its metadata file.
+    #[serde(with = "ResultForm")]
     pub found: Result<String>,
 }
 

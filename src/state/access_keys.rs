@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::secret::Secret;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct AccessKey {
     /// What S3 calls the access key id.
     pub id: String,

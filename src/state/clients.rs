@@ -7,6 +7,7 @@ use super::{Db, Id, Tx};
 use crate::error::Result;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Client {
     pub id: Id,
     pub name: String,

@@ -8,6 +8,7 @@ use crate::clock::now_ms;
 use crate::error::Result;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Credential {
     pub id: Id,
     pub client: Id,

@@ -1,11 +1,12 @@
 //! Opening the database, migrating it, and transactions.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, Connection, Executor, SqlSafeStr};
 
+use super::move_to_postgres::refuse_if_moved;
 use super::pool::{CONNECT_TIMEOUT, Pool, Session};
 use super::sql::{failed, sql};
 use crate::error::{Error, Result, ensure};
@@ -15,9 +16,9 @@ use crate::secret::{Secret, SecretKey};
 const MIGRATIONS: &[(&str, &str)] = &[("catalog", include_str!("../../migrations/0001_catalog.sql"))];
 
 /// The one thing that the two dialects can't say alike. SQLite takes the name for its own `TEXT`.
-const POSTGRES_PRELUDE: &str = "DO $$ BEGIN CREATE DOMAIN sorted_text AS TEXT COLLATE \"C\"; \
+pub(super) const POSTGRES_PRELUDE: &str = "DO $$ BEGIN CREATE DOMAIN sorted_text AS TEXT COLLATE \"C\"; \
     EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL; END $$";
-const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; \
+pub(super) const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; \
     PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
 
 const POSTGRES_CONNECTIONS: u32 = 16;
@@ -52,20 +53,14 @@ impl Db {
         sqlx::any::install_default_drivers();
         let db = match database {
             Database::Sqlite(path) => {
-                let path = url::Url::from_file_path(path)
-                    .map_err(|()| Error::invalid(format!("{} is not an absolute path", path.display())))?;
-                let url = format!("sqlite://{}?mode=rwc", path.path());
+                let url = sqlite_url(path)?;
                 migrate(&url, SQLITE_PRAGMAS).await?;
                 let pool = |size| Pool::new(&url, size, SQLITE_PRAGMAS, SQLITE_PATIENCE);
                 let (readers, writers) = (pool(SQLITE_READERS)?, pool(1)?.for_writing());
                 Self { readers, writers, key, begin: "BEGIN IMMEDIATE" }
             }
             Database::Postgres(url, patience) => {
-                let url = url.expose();
-                ensure!(
-                    url.starts_with("postgres://") || url.starts_with("postgresql://"),
-                    "The database URL must start with postgres://"
-                );
+                let url = postgres_url(url)?;
                 migrate(url, POSTGRES_PRELUDE).await?;
                 // Postgres may never hear that we gave up, and would keep our statement waiting or its rows locked.
                 let millis = patience.as_millis();
@@ -81,7 +76,7 @@ impl Db {
     }
 
     async fn check_key(&self) -> Result<()> {
-        let ours = hex::encode(self.key.derive("key check", ""));
+        let ours = key_check(&self.key);
         sql("INSERT INTO settings (name, value) VALUES ('key-check', $1) ON CONFLICT DO NOTHING")
             .bind(ours.as_str())
             .run(&self.writers)
@@ -126,29 +121,58 @@ impl Tx {
     }
 }
 
+/// What a database keeps of its secret key, to know it by.
+pub(super) fn key_check(key: &SecretKey) -> String {
+    hex::encode(key.derive("key check", ""))
+}
+
+pub(super) fn sqlite_url(path: &Path) -> Result<String> {
+    let path = url::Url::from_file_path(path)
+        .map_err(|()| Error::invalid(format!("{} is not an absolute path", path.display())))?;
+    Ok(format!("sqlite://{}?mode=rwc", path.path()))
+}
+
+pub(super) fn postgres_url(url: &Secret) -> Result<&str> {
+    let url = url.expose();
+    ensure!(
+        url.starts_with("postgres://") || url.starts_with("postgresql://"),
+        "The database URL must start with postgres://"
+    );
+    Ok(url)
+}
+
 async fn migrate(url: &str, prelude: &'static str) -> Result<()> {
+    let mut connection = connect(url).await?;
+    migrate_on(&mut connection, prelude).await?;
+    refuse_if_moved(&mut connection).await?;
+    connection.close().await.map_err(failed)
+}
+
+pub(super) async fn connect(url: &str) -> Result<AnyConnection> {
     let unreachable =
         |cause: String| Error::unavailable(format!("Cannot reach the database{}: {cause}", place(url)));
-    let mut connection = tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url))
+    tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url))
         .await
         .map_err(|_| unreachable(format!("no answer within {} s", CONNECT_TIMEOUT.as_secs())))?
-        .map_err(|error| unreachable(error.to_string()))?;
+        .map_err(|error| unreachable(error.to_string()))
+}
+
+pub(super) async fn migrate_on(connection: &mut AnyConnection, prelude: &'static str) -> Result<()> {
     connection.execute(prelude).await.map_err(failed)?;
     let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, text), version)| {
         Migration::new(version, name.into(), MigrationType::Simple, text.into_sql_str(), false)
     });
-    Migrator::with_migrations(migrations.collect()).run(&mut connection).await.map_err(|error| match error {
+    Migrator::with_migrations(migrations.collect()).run(connection).await.map_err(|error| match error {
         MigrateError::VersionMissing(version) => Error::invalid(format!(
             "The database was written by a newer Sandur (schema version {version}; this one knows {}). Upgrade Sandur",
             MIGRATIONS.len()
         )),
         other => Error::unavailable(format!("Cannot migrate the database: {other}")),
-    })?;
-    connection.close().await.map_err(failed)
+    })
 }
 
 /// Where a database URL points, without its user, password or options.
-fn place(url: &str) -> String {
+pub(super) fn place(url: &str) -> String {
     let Ok(url) = url::Url::parse(url) else { return String::new() };
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!(" at {}{port}{}", url.host_str().unwrap_or_default(), url.path())

@@ -75,6 +75,7 @@ pub struct Pointer {
 
 /// Marks an entry as linked: its folders are not ours.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Shortcut {
     pub options: serde_json::Value,
     /// Found in its namespace's folder, and gone when its own folder is.
@@ -96,6 +97,7 @@ pub struct RemoteTable {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Entry {
     pub id: Id,
     pub identifier: Identifier,

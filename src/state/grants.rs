@@ -42,6 +42,7 @@ impl Display for Level {
 
 /// What a grant can be on. In all but a connection, the first field is the warehouse.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum ObjectName {
     Connection(String),
     Warehouse(String),

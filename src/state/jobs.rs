@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::outcome::Outcome;
 use super::sql::{Row, sql};
 use super::{Db, Id, Tx};
 use crate::clock::now_ms;
@@ -69,7 +70,7 @@ fn job(row: &Row) -> Result<Job> {
         cancel_requested: row.get::<i64>("cancel_requested")? != 0,
         done: row.get("done")?,
         total: row.get("total")?,
-        outcome: row.json("outcome")?,
+        outcome: row.json::<Option<Outcome<_, _>>>("outcome")?.map(|outcome| outcome.0),
         attempt: row.get("attempt")?,
         created_at_ms: row.get("created_at")?,
         finished_at_ms: row.get("finished_at")?,
@@ -185,7 +186,7 @@ impl Db {
         .bind(progress.0)
         .bind(progress.1)
         .bind(status.as_str())
-        .optional_json(outcome)
+        .optional_json(outcome.map(|outcome| Outcome(outcome.as_ref())).as_ref())
         .bind(now_ms())
         .run(&self.writers)
         .await

@@ -22,6 +22,7 @@ pub struct Namespace {
 
 /// The folder of tables that a namespace follows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct FolderLink {
     pub area: Area,
     pub extra_roots: Vec<Area>,

@@ -8,10 +8,11 @@ use futures::FutureExt;
 use sqlx::any::{AnyArguments, AnyPoolOptions, AnyRow};
 use sqlx::pool::PoolConnection;
 use sqlx::query::Query;
-use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, Executor};
+use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, Database, Executor, Sqlite};
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
+use super::move_to_postgres::refuse_if_moved;
 use super::sql::{failed, unconfirmed};
 use crate::error::Result;
 
@@ -44,7 +45,16 @@ impl Pool {
             .acquire_timeout(acquire_timeout)
             .after_connect(move |connection, _| {
                 let setup = AssertSqlSafe(setup.to_string());
-                Box::pin(async move { connection.execute(setup).await.map(drop) })
+                Box::pin(async move {
+                    connection.execute(setup).await?;
+                    // Only an open connection holds a move off, and for a moment the pool may have had none.
+                    if connection.backend_name() == <Sqlite as Database>::NAME {
+                        refuse_if_moved(connection)
+                            .await
+                            .map_err(|it| sqlx::Error::Configuration(it.into()))?;
+                    }
+                    Ok(())
+                })
             })
             .test_before_acquire(false)
             .before_acquire(move |connection, usage| {

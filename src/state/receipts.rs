@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::outcome::Outcome;
 use super::sql::{On, sql};
 use super::{Db, Tx};
 use crate::clock::{HOUR_MS, now_ms};
@@ -45,7 +46,7 @@ impl Receipt {
             .bind(self.caller.as_str())
             .bind(self.key.as_str())
             .bind(self.fingerprint.as_str())
-            .bind(key.seal(&self.label(), &outcome)?)
+            .bind(key.seal(&self.label(), &Outcome(outcome))?)
             .bind(now_ms() + (RECEIPT_LIFETIME_HOURS + 1) * HOUR_MS);
         Ok(inserted.run(on).await? == 1)
     }
@@ -106,7 +107,8 @@ impl Db {
                     let message = "This Idempotency-Key was already used for a different request";
                     return Ok(Err(Error::new(ErrorKind::Unprocessable, message)));
                 }
-                self.key.open(&receipt.label(), &row.get::<String>("sealed_outcome")?)
+                let sealed: String = row.get("sealed_outcome")?;
+                self.key.open(&receipt.label(), &sealed).map(|outcome: Outcome<T, Error>| outcome.0)
             })
             .await
     }

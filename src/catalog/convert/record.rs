@@ -21,6 +21,7 @@ pub(super) struct Mark {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(super) struct Record {
     /// The last conversion that succeeded.
     pub published: Option<Published>,
@@ -30,6 +31,7 @@ pub(super) struct Record {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(super) struct Published {
     pub mark: Mark,
     /// The newest metadata file or, without a hash, the newest Delta commit.
@@ -57,6 +59,7 @@ pub(super) struct Failure {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(super) struct Attempt {
     pub time_ms: i64,
     pub invocation_id: Uuid,

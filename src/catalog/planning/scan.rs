@@ -31,6 +31,7 @@ pub struct ScanRequest {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(super) struct PinnedScan {
     /// `None` for a table without snapshots.
     end: Option<PinnedSnapshot>,
@@ -45,6 +46,7 @@ pub(super) struct PinnedScan {
 
 /// An id alone could come to mean other manifests, in a table that another system writes.
 #[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 struct PinnedSnapshot {
     id: i64,
     manifest_list: Option<String>,
