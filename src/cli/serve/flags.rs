@@ -52,6 +52,9 @@ pub struct Flags {
     /// Lets anyone on this machine do anything. Refused unless the server listens on loopback only.
     #[arg(long, env = "SANDUR_NO_AUTH", value_parser = BoolishValueParser::new())]
     pub no_auth: bool,
+    /// Runs no jobs, schedules, mirror polls or housekeeping, as while a restored catalog is caught up.
+    #[arg(long, env = "SANDUR_NO_BACKGROUND_WORK", value_parser = BoolishValueParser::new())]
+    pub no_background_work: bool,
     /// Private addresses that remote catalogs may have. Repeat it, or part several with commas.
     #[arg(long, env = "SANDUR_ALLOW_OUTBOUND", value_name = "CIDR", value_delimiter = ',')]
     pub allow_outbound: Vec<String>,

@@ -94,9 +94,14 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     schedules.handle_jobs(&mut runner);
     let inspector = Inspector::new(catalog.clone(), db.clone(), jobs.clone(), flags.job_memory_bytes);
     inspector.handle_jobs(&mut runner);
-    let runner = tokio::spawn(runner.run(stop.clone()));
-    tokio::spawn(catalog.clone().keep_house(stop.clone()));
-    tokio::spawn(catalog.clone().follow_mirrors(stop.clone()));
+    let stop_background = stop.child_token();
+    if flags.no_background_work {
+        tracing::warn!("--no-background-work is set: jobs stay queued, and mirrors stand still");
+        stop_background.cancel();
+    }
+    let runner = tokio::spawn(runner.run(stop_background.clone()));
+    tokio::spawn(catalog.clone().keep_house(stop_background.clone()));
+    tokio::spawn(catalog.clone().follow_mirrors(stop_background));
     let services = Arc::new(Services {
         rows: RowService::new(catalog.clone(), db.clone(), flags.max_rows_bytes),
         catalog,
