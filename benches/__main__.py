@@ -32,6 +32,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "commit-distinct": commits.to_distinct_tables,
     "commit-one": commits.to_one_table,
     "commit-large": commits.to_large_table,
+    "overload": commits.beyond_capacity,
     **{name: partial(work, slow=False) for name, work in TRANSLATIONS.items()},
     **{f"{name}-30ms": partial(work, slow=True) for name, work in TRANSLATIONS.items()},
     "gateway": gateway.scan,

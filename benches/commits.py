@@ -8,9 +8,10 @@ from contextlib import closing
 
 from benches import managed, wrk
 from benches.figures import Figure, Target, check
-from benches.lab import Client, Lab, signed_in
+from benches.lab import Client, Lab, megabytes, signed_in
 from benches.sizes import CLIENTS
 
+FLOODS = 4
 MOST_OF_THE_STORE = Target(0.7, is_minimum=True)
 SET_OWN_PROPERTY = {"requirements": [], "updates": [{"action": "set-properties", "updates": {"c<client>": "<n>"}}]}
 
@@ -53,6 +54,23 @@ def to_one_table(lab: Lab) -> Iterator[Figure]:
     ours, file = _commit_from_each_client(lab, "t")
     raw, baseline = _put_rate(lab, 1, file), f"one client's PUTs of {len(file) / 1e3:.0f} kB"
     yield Figure("Commits to one table", ours.rate, "/s", baseline, raw, MOST_OF_THE_STORE, "none refused")
+
+
+def beyond_capacity(lab: Lab) -> Iterator[Figure]:
+    server, each = lab.server(), lab.size.flood // CLIENTS
+    tables = f"/v1/default/namespaces/{server.new_namespace()}/tables"
+    for client in range(CLIENTS):
+        server.call("POST", tables, {"name": f"t{client}", "schema": managed.SCHEMA})
+    lab.warm_up(server, f"{tables}/t0")
+    body, peaks, rounds = json.dumps(SET_OWN_PROPERTY).encode(), [], []
+    for _ in range(FLOODS):
+        rounds.append(wrk.write(lab, server.url, signed_in(server), CLIENTS, "POST", f"{tables}/t<client>", body, each))
+        peaks.append(megabytes(server.process.pid, peak=True))
+    counted = [line for line in server.request("GET", "/metrics").text.splitlines() if 'status="' in line]
+    check(all('status="20' in line or 'status="503"' in line for line in counted), f"Other statuses: {counted}")
+    refused = sum(totals.refused for totals in rounds) / sum(totals.answers for totals in rounds)
+    work = f"Peak memory after {FLOODS} floods of commits from {lab.size.flood:,} clients"
+    yield Figure(work, peaks[-1], "MB", "after one", peaks[0], Target(1.5), f"{refused:.0%} got 503")
 
 
 def to_large_table(lab: Lab) -> Iterator[Figure]:

@@ -56,6 +56,11 @@ def load(lab: Lab) -> Iterator[Figure]:
     target, remark = Target(0.25, is_minimum=True), f"{len(body) / 1e3:.0f} kB each"
     yield Figure("Loads at 100 snapshots", ours.rate, "/s", "pgbench -S -M prepared", pgbench_rate(lab), target, remark)
     yield Figure("p99 of loads at 100 snapshots", ours.p99, "ms", "their median", ours.median, Target(5))
+    # Loads of one table can share a query, and these can't.
+    routes = [managed.register(server, 100) for _ in range(CLIENTS)]
+    shortest = min(len(managed.checked_load(server, each, 100)[0]) for each in routes)
+    apart = wrk.read_each(lab, server.url, routes, signed_in(server), shortest)
+    yield Figure(f"Loads of {CLIENTS} such tables", apart.rate, "/s", "of one table", ours.rate, None)
 
 
 def load_large(lab: Lab) -> Iterator[Figure]:

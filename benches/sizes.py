@@ -13,6 +13,8 @@ class Size:
     """Of work that takes seconds. The median counts."""
     samples: int
     """Of single requests. The median counts."""
+    flood: int
+    """Clients, where there are to be too many."""
     snapshots: int
     few_tables: int
     many_tables: int
@@ -35,6 +37,7 @@ SIZES = {
         seconds=0.1,
         repeats=1,
         samples=2,
+        flood=CLIENTS,
         snapshots=200,
         few_tables=200,
         many_tables=400,
@@ -54,6 +57,7 @@ SIZES = {
         seconds=2,
         repeats=1,
         samples=20,
+        flood=800,
         snapshots=1_000,
         few_tables=1_000,
         many_tables=10_000,
@@ -71,6 +75,7 @@ SIZES = {
         seconds=5,
         repeats=3,
         samples=100,
+        flood=4_000,
         snapshots=10_000,
         few_tables=1_000,
         many_tables=100_000,

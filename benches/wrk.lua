@@ -1,5 +1,6 @@
 -- Reports wrk's totals as JSON. With arguments (METHOD PATH BODY-FILE), each thread is one client that writes:
 -- in the path, and in the body of a POST, <client> is its number and <n> counts its accepted requests from 1.
+-- With the arguments GET and a PATH for each thread, each reads its own.
 
 local threads = {}
 
@@ -10,9 +11,9 @@ end
 
 function init(args)
   accepted = 0
-  if not args[1] then
+  if not args[1] or args[1] == "GET" then
     -- wrk copies no answer into Lua unless there is a `response`.
-    local fixed = wrk.format()
+    local fixed = wrk.format("GET", args[client + 2])
     request = function() return fixed end
     response = nil
     return

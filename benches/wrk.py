@@ -40,18 +40,29 @@ def read(
     lab: Lab, url: str, headers: Mapping[str, str], body_bytes: int, during: Callable[[], object] | None = None
 ) -> Totals:
     """Repeats a GET. Reading each body would cost more than serving it, so their total size is the check."""
-    totals = _run(lab, ["--threads=1", f"--connections={CLIENTS}", url], headers, during)
+    return _checked(_run(lab, ["--threads=1", f"--connections={CLIENTS}", url], headers, during), url, body_bytes)
+
+
+def read_each(lab: Lab, url: str, routes: Sequence[str], headers: Mapping[str, str], body_bytes: int) -> Totals:
+    """As `read`, where each client has a path of its own. No answer is shorter than `body_bytes`."""
+    arguments = [f"--threads={CLIENTS}", f"--connections={CLIENTS}", url, "--", "GET", *routes]
+    return _checked(_run(lab, arguments, headers, None), url, body_bytes)
+
+
+def _checked(totals: Totals, url: str, body_bytes: int) -> Totals:
     check(not totals.refused, f"{url} refused requests: {totals}")
     most = (totals.answers + CLIENTS) * (body_bytes + MAX_HEADER_BYTES)
     check(totals.answers * body_bytes <= totals.bytes <= most, f"{url} didn't send {body_bytes} bytes each: {totals}")
     return totals
 
 
-def write(lab: Lab, url: str, headers: Mapping[str, str], clients: int, method: str, path: str, body: bytes) -> Totals:
-    """`wrk.lua` describes the placeholders in `path` and `body`."""
+def write(
+    lab: Lab, url: str, headers: Mapping[str, str], clients: int, method: str, path: str, body: bytes, each: int = 1
+) -> Totals:
+    """`wrk.lua` describes the placeholders in `path` and `body`. A client has `each` connections."""
     file = lab.folder() / "body"
     file.write_bytes(body)
-    arguments = [f"--threads={clients}", f"--connections={clients}", url, "--", method, path, str(file)]
+    arguments = [f"--threads={clients}", f"--connections={clients * each}", url, "--", method, path, str(file)]
     totals = _run(lab, arguments, headers, None)
     check(sum(totals.accepted) == totals.answers - totals.refused, f"{path} gave answers other than 200: {totals}")
     return totals

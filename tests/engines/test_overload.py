@@ -99,7 +99,7 @@ def test_a_client_that_takes_no_answer_loses_its_connection_to_the_next(start_sa
         assert sum(map(len, iter(lambda: stalled.recv(MIB), b""))) < size
 
 
-def test_slow_senders_hold_no_place_and_only_the_memory_that_they_have_filled(start_sandur):
+def test_slow_senders_hold_no_place_and_only_the_memory_that_they_have_filled(start_sandur, tmp_path):
     limits = [f"--{flag}-bytes={4 * MIB}" for flag in ("max-body", "max-rows", "body-memory")]
     server = start_sandur("--max-requests=2", *limits)
     table, large = new_table(server), set_property("large", "v" * 2 * MIB)
@@ -112,8 +112,9 @@ def test_slow_senders_hold_no_place_and_only_the_memory_that_they_have_filled(st
         senders[0].sendall(b" " * (4 * MIB - 1))
         wait_until(lambda: not _unread_bytes(server, senders[0]), "the server to read the body")
         assert "--body-memory-bytes" in refusal_to_retry(server.request("POST", table, large))
-        upload = server.request("PUT", "/admin/v1/connections/warehouse/files/upload", data=b"x" * 2 * MIB)
-        assert "--body-memory-bytes" in refusal_to_retry(upload)
+        upload = f"/admin/v1/connections/{server.connect(tmp_path, read_only=False)}/files/upload"
+        assert "--body-memory-bytes" in refusal_to_retry(server.request("PUT", upload, data=b"x" * 2 * MIB))
+        assert not list(tmp_path.iterdir())
         server.call("POST", table, set_property("small"))
     wait_until(lambda: server.request("POST", table, large).ok, "the memory to be given back")
 

@@ -127,6 +127,7 @@ def test_every_url_that_the_server_hands_out_works_behind_a_proxy(start_sandur, 
         server.url, name = origin + PREFIX, f"{server.new_namespace()}.t"
         # With no keys of its own, PyIceberg has each request to storage signed at the URL that it was given.
         properties = {"credential": server.credential, "header.X-Iceberg-Access-Delegation": "remote-signing"}
+        properties["oauth2-server-uri"] = f"{server.url}/v1/oauth/tokens"
         catalog = RestCatalog("sandur", uri=server.url, **properties)
         catalog.create_table(name, ROWS.schema).append(ROWS)
         assert_same_rows(catalog.load_table(name).scan().to_arrow(), ROWS)
