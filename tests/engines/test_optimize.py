@@ -372,6 +372,22 @@ def test_the_notes_of_a_delta_table_go(local_sandur, tmp_path, note):
         assert_same_rows(duck.arrow(f"FROM sandur.{name}"), rows)
 
 
+def test_columns_in_nonstandard_forms_are_noted_and_rewritten_so_that_filters_find_them(local_sandur, tmp_path):
+    rows = pa.table({"n": [1, 3_000_000_000], "text": ["a", "b"], "bytes": [b"a", b"b"], "fixed": [b"a", b"b"]})
+    stored = pa.schema(zip(rows.column_names, [pa.uint32(), pa.binary(), pa.string(), pa.binary(1)], strict=True))
+    delta_of_files(tmp_path, [rows])
+    file, commit = tmp_path / "0.parquet", commit_path(tmp_path, 1)
+    pq.write_table(rows.cast(stored), file)
+    commit.write_text(re.sub(r'"size": \d+', f'"size": {file.stat().st_size}', commit.read_text()))
+    name = link_delta(local_sandur, tmp_path)
+    noted = [note["column"] for note in local_sandur.conversion(name)["notes"] if note["code"] == "nonstandard-types"]
+    assert sorted(noted) == sorted(rows.column_names)
+    optimize(local_sandur, name, fix_conversion=True)
+    assert notes(local_sandur, name) <= {"history-cut"}
+    assert optimize(local_sandur, name, fix_conversion=True)["commits"] == 0
+    assert_reads(pyiceberg_reader(pyiceberg_catalog(local_sandur).load_table(name)), rows)
+
+
 # What the refusal must mention.
 REFUSED = {
     "kernel-catalog_managed_0": "`catalogManaged`",

@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 use crate::cpu::compute;
 use crate::error::{Error, Result};
-use crate::rows::Batches;
+use crate::rows::{Batches, values_size};
 
 const CHUNK_BYTES: usize = 512 << 10;
 const MAX_MERGED_ROWS: usize = 8192;
@@ -136,10 +136,7 @@ fn in_memory(batches: Vec<RecordBatch>) -> Chunks {
 }
 
 fn row_bytes(batch: &RecordBatch) -> usize {
-    let size = |column: &arrow::array::ArrayRef| {
-        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
-    };
-    batch.columns().iter().map(size).sum::<usize>() / batch.num_rows().max(1)
+    values_size(batch) / batch.num_rows().max(1)
 }
 
 fn start_of(key: &[u8]) -> u64 {
