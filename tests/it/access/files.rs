@@ -104,7 +104,10 @@ async fn linking_a_table_does_not_turn_read_on_its_connection_into_write() {
     // Nor can the rows ride along in the commit of someone who may write.
     let (admin, route): (&Client, _) = (&server, format!("{W}/namespaces/ns/tables/own/rows"));
     admin.post(&route, row.clone()).await.ok();
-    let posts = (0..20).flat_map(|_| [admin, &user]).map(|client| client.post(&route, row.clone()));
-    let statuses: Vec<_> = futures::future::join_all(posts).await.iter().map(|it| it.status).collect();
-    assert_eq!(statuses, [200, 403].repeat(20));
+    for _ in 0..3 {
+        let clients = [[admin; 4], [admin; 4], [&user; 4]].concat();
+        let posts = clients.into_iter().map(|client| client.post(&route, row.clone()));
+        let statuses: Vec<u16> = futures::future::join_all(posts).await.iter().map(|it| it.status).collect();
+        assert_eq!(statuses, [[200; 4], [200; 4], [403; 4]].concat());
+    }
 }

@@ -206,9 +206,9 @@ async fn writers_that_never_pause_do_not_keep_snapshots_from_expiring() {
     post_row(&server, "t", "").await;
     let newest = server.metadata(&route("t")).await["current-snapshot-id"].clone();
     // An expiry fails if any tag has moved.
-    let retag = async |name: &str| {
+    let retag = async |name: String| {
         for id in [snapshot, &newest].into_iter().cycle().take_while(|_| !is_done.get()) {
-            let tag = reference(name, "tag", id.as_i64().unwrap(), json!({}));
+            let tag = reference(&name, "tag", id.as_i64().unwrap(), json!({}));
             server.post(&route("t"), updates(json!([tag]))).await.ok();
         }
     };
@@ -219,7 +219,8 @@ async fn writers_that_never_pause_do_not_keep_snapshots_from_expiring() {
         is_done.set(true);
         job.ok()
     };
-    let ((), (), (), job) = tokio::join!(retag("a"), retag("b"), retag("c"), expire);
+    let writers = futures::future::join_all((0..12).map(|number| retag(format!("tag-{number}"))));
+    let (_, job) = tokio::join!(writers, expire);
     assert_eq!(job["result"]["snapshots-expired"], 1, "{job}");
     assert!(!snapshot_ids(&server.metadata(&route("t")).await).contains(&first));
 }
