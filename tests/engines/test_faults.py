@@ -13,14 +13,17 @@ from harness.faults.operations import OPERATIONS
 from harness.faults.relay import Kind
 from harness.faults.rig import Rig
 from harness.faults.trial import Outcome, judge, outcome_of
+from harness.postgres import Postgres
 from harness.sandur import error_message
 
 POOL_SIZE = 16
 
 
 @pytest.fixture(scope="module")
-def new_rig(tmp_path_factory, postgres, minio):
-    return lambda: Rig(tmp_path_factory.mktemp("sandur"), postgres, minio)
+def new_rig(tmp_path_factory, minio):
+    # Faults cause many new connections, and SCRAM is slow in a debug build.
+    with closing(Postgres(auth="password")) as postgres:
+        yield lambda: Rig(tmp_path_factory.mktemp("sandur"), postgres, minio)
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ def every_case(steps: list[Step]) -> list[Case]:
 
 
 def sampled_cases(steps: list[Step], seed: str) -> list[Case]:
-    """The worst fault wherever an effect becomes final, and some fault at each write to the store and one other step."""
+    """The worst fault wherever an effect becomes final, some fault at each write to the store, and one more."""
     choose, cases, others = random.Random(seed), [], []
     for step in sorted(steps):
         if step.label.startswith(LEASE_JOB):

@@ -162,7 +162,10 @@ class CopyImport(Job):
         super().__init__(rig, "a", "b")
         self.before, self.after = [None, None], [Contents([1, 2], 1, 1)] * 2
         self._import = Import(rig.sandur, _source_connection(rig))
-        self._review = self._import.review({"folder": "a"}, {"folder": "b"})["review-id"]
+        review = self._import.review({"folder": "a"}, {"folder": "b"})
+        refusals = [table["refusal"] for table in review["tables"] if table.get("refusal")]
+        assert not refusals, f"The review failed: {refusals}"
+        self._review = review["review-id"]
 
     def send(self) -> requests.Response:
         return self._start(f"{self._import.route}/run", {"review-id": self._review, "namespace": [self.namespace]})

@@ -1,13 +1,14 @@
 """A server that reaches its database and its store only through relays, and readers that go around them."""
 
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import psycopg
@@ -30,10 +31,25 @@ from harness.postgres import Postgres
 from harness.process import unique_name
 from harness.sandur import WAREHOUSE, Sandur, table_path
 
+T = TypeVar("T")
+
 TIMEOUT_SECONDS = 3
+# A busy machine adds timeouts of its own, which can spoil a set-up or change the steps.
+TRIES = 5
 
 # The relays are threads too, and would starve among many that compute.
 BUSY = threading.Semaphore(2)
+
+
+def set_up(make: Callable[[], T]) -> T:
+    """Starts over if the server fails a request."""
+    for _ in range(TRIES - 1):
+        try:
+            return make()
+        except AssertionError as error:
+            if not re.search("answered 50|database failed|Storage failed", str(error)):
+                raise
+    return make()
 
 
 class Contents(NamedTuple):
@@ -45,26 +61,20 @@ class Contents(NamedTuple):
 
 class Rig:
     def __init__(self, folder: Path, postgres: Postgres, minio: Minio) -> None:
-        self.minio, self._database_url = minio, postgres.new_database()
-        self.database = FaultyDatabase(self._database_url)
-        self.store = FaultyStore(int(minio.address.rpartition(":")[2]))
-        self.sandur = Sandur(
-            folder,
-            "--gateway-listen=127.0.0.1:0",
-            f"--database-timeout-seconds={TIMEOUT_SECONDS}",
-            database_url=self.database.url,
-            minio=minio,
-            env={"AWS_ENDPOINT_URL": self.store.endpoint},
-        )
-        self._direct = psycopg.connect(self._database_url, autocommit=True)
-        connection = {"name": "default", "url": self.sandur.warehouse, "timeout-seconds": TIMEOUT_SECONDS}
-        self.sandur.call("PUT", "/admin/v1/connections/default", connection)
-        self._gateway_keys = Endpoint.gateway(self.sandur)
-        self.gateway = self._gateway_keys.boto(config=Config(signature_version="s3v4"))
-
-    def close(self) -> None:
-        for part in (self._direct, self.database, self.store, self.sandur):
-            part.close()
+        self.minio, database_url = minio, postgres.new_database()
+        with ExitStack() as parts:
+            self._direct = parts.enter_context(psycopg.connect(database_url, autocommit=True))
+            self.database = parts.enter_context(closing(FaultyDatabase(database_url)))
+            self.store = parts.enter_context(closing(FaultyStore(int(minio.address.rpartition(":")[2]))))
+            flags = ["--gateway-listen=127.0.0.1:0", f"--database-timeout-seconds={TIMEOUT_SECONDS}"]
+            env = {"AWS_ENDPOINT_URL": self.store.endpoint}
+            self.sandur = Sandur(folder, *flags, database_url=self.database.url, minio=minio, env=env)
+            parts.callback(self.sandur.close)
+            connection = {"name": "default", "url": self.sandur.warehouse, "timeout-seconds": TIMEOUT_SECONDS}
+            set_up(lambda: self.sandur.call("PUT", "/admin/v1/connections/default", connection))
+            self._gateway_keys = set_up(lambda: Endpoint.gateway(self.sandur))
+            self.gateway = self._gateway_keys.boto(config=Config(signature_version="s3v4"))
+            self.close = parts.pop_all().close
 
     @contextmanager
     def ruled_by(self, rule: Rule) -> Iterator[None]:

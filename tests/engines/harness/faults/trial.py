@@ -8,11 +8,9 @@ import requests
 
 from harness.faults.injector import Fault, Injector, Step
 from harness.faults.operations import Operation
-from harness.faults.rig import Rig
+from harness.faults.rig import TRIES, Rig, set_up
 
 CACHE_SECONDS = 2.1
-# A busy machine adds timeouts of its own, which can spoil a set-up or change the steps.
-TRIES = 5
 LATER_ROW = 99
 
 
@@ -49,7 +47,7 @@ def learn_steps(rig: Rig, make: Callable[[Rig], Operation]) -> list[Step]:
     runs: list[list[Step]] = []
     for _ in range(TRIES):
         injector = Injector()
-        _send(_set_up(rig, make), injector, with_cold_caches=True)
+        _send(set_up(lambda: make(rig)), injector, with_cold_caches=True)
         if sorted(injector.steps) in runs:
             return injector.steps
         runs.append(sorted(injector.steps))
@@ -59,7 +57,7 @@ def learn_steps(rig: Rig, make: Callable[[Rig], Operation]) -> list[Step]:
 def run_case(rig: Rig, make: Callable[[Rig], Operation], step: Step, fault: Fault) -> Outcome:
     """Returns what the first answer said."""
     for _ in range(TRIES):
-        operation, injector = _set_up(rig, make), Injector((step, fault))
+        operation, injector = set_up(lambda: make(rig)), Injector((step, fault))
         try:
             first = _send(operation, injector, with_cold_caches=step.is_cached)
             _see_through(operation, first)
@@ -70,16 +68,6 @@ def run_case(rig: Rig, make: Callable[[Rig], Operation], step: Step, fault: Faul
         if injector.has_struck:
             return outcome_of(first)
     raise AssertionError("The step never came")
-
-
-def _set_up(rig: Rig, make: Callable[[Rig], Operation]) -> Operation:
-    for _ in range(TRIES - 1):
-        try:
-            return make(rig)
-        except AssertionError as error:
-            if "answered 50" not in str(error):
-                raise
-    return make(rig)
 
 
 def _send(operation: Operation, injector: Injector, *, with_cold_caches: bool) -> requests.Response:
