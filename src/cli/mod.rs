@@ -7,7 +7,7 @@ mod move_database;
 mod oidc;
 mod serve;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -64,5 +64,11 @@ fn is_url(text: &str) -> bool {
 
 /// A URL, or the path of an existing local folder, which may be relative.
 fn existing_location(text: &str) -> Result<Location> {
-    if is_url(text) { Location::parse(text) } else { Location::from_local_path(Path::new(text)) }
+    if is_url(text) { Location::parse(text) } else { Location::from_local_path(&local_path(text)) }
+}
+
+/// Most shells leave the `~` of `NAME=~/folder` and `--flag=~/folder` as it is.
+fn local_path(text: &str) -> PathBuf {
+    let at_home = text.strip_prefix("~/").zip(std::env::home_dir());
+    at_home.map_or_else(|| text.into(), |(rest, home)| home.join(rest))
 }

@@ -86,7 +86,10 @@ impl IntoResponse for Error {
 
 pub(super) async fn no_such_route(method: Method, uri: Uri, headers: HeaderMap, body: Body) -> Error {
     discard(&headers, body).await;
-    Error::new(ErrorKind::NotFound, format!("No such route: {method} {}", uri.path()))
+    Error::new(
+        ErrorKind::NotFound,
+        format!("No such route: {method} {}. The page /docs lists the routes", uri.path()),
+    )
 }
 
 pub(super) async fn no_such_method(method: Method, uri: Uri, headers: HeaderMap, body: Body) -> Response {

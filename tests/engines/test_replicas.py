@@ -15,7 +15,7 @@ from harness.process import wait_until
 
 WRITERS, TABLES = 32, [f"t{n}" for n in range(12)]
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
-COMMITS_BETWEEN_FAULTS = 40
+COMMITS_BETWEEN_FAULTS = 24
 
 
 def append_to(metadata, snapshot_id):
@@ -80,7 +80,8 @@ class Writers:
 
 
 def test_each_history_is_one_line_with_every_acknowledged_commit(start_sandur, minio):
-    with closing(Postgres()) as postgres, ThreadPoolExecutor(WRITERS) as pool:
+    # A debug build under load takes seconds over each SCRAM exchange.
+    with closing(Postgres(auth="password")) as postgres, ThreadPoolExecutor(WRITERS) as pool:
         first = start_sandur("--database-timeout-seconds=3", database_url=postgres.new_database(), minio=minio)
         replicas, namespace = [first, first.replica()], first.new_namespace()
         for table in TABLES:
@@ -108,7 +109,7 @@ def test_each_history_is_one_line_with_every_acknowledged_commit(start_sandur, m
 
             postgres.crash()
             for replica, route in zip(replicas, ("/ready", f"/v1/default/namespaces/{namespace}"), strict=True):
-                away = replica.request("GET", route, headers={"Authorization": f"Bearer {first.token}"})
+                away = requests.get(replica.url + route, headers={"Authorization": f"Bearer {first.token}"}, timeout=60)
                 assert (away.status_code, away.headers["Retry-After"]) == (503, "1"), away.text
                 assert requests.get(f"{replica.url}/health", timeout=60).ok
             postgres.start()

@@ -37,6 +37,16 @@ async fn a_start_that_cannot_work_stops_with_one_line_that_names_the_cause() {
 }
 
 #[tokio::test]
+async fn a_tilde_that_the_shell_left_is_the_home_folder() {
+    let site = Site::new().await;
+    std::fs::create_dir_all(site.path("home/lake")).unwrap();
+    let flags = ["--mount", "lake=~/lake", "--warehouse=~/tables"];
+    let server = site.start_with(site.serve().env("HOME", site.path("home")).args(flags)).await;
+    server.get(&format!("{V1}/namespaces/lake")).await.ok();
+    assert!(site.path("home/tables").is_dir());
+}
+
+#[tokio::test]
 async fn another_secret_key_is_refused() {
     let site = Site::new().await;
     drop(site.start(&[]).await);

@@ -221,7 +221,7 @@ impl Catalog {
         record: &Record,
         output: Option<&Output>,
     ) -> Result<Option<StoredConversion>> {
-        let claimed = entry.conversion.as_ref().and_then(|conversion| conversion.output.as_ref());
+        let claimed = entry.generated_area();
         let conversion = StoredConversion {
             revision: revision(entry) + 1,
             output: output.map(|output| &output.area).or(claimed).cloned(),

@@ -51,13 +51,20 @@ impl Lease {
         Ok(mirror.map(|mirror| Self { mirror, holder }))
     }
 
-    /// Gives `work` up if the lease is lost.
+    /// Gives `work` up if the lease is lost, or runs out while the database is away.
     pub async fn hold_during<T>(&self, db: &Db, work: impl Future<Output = Result<T>>) -> Result<T> {
         let renew = async {
+            let term = Duration::from_millis(LEASE_MS.unsigned_abs());
+            let mut held_until = tokio::time::Instant::now() + term;
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
-                if let Ok(None) = Self::take(db, self.mirror.entry, self.holder, i64::MAX).await {
-                    return Error::unavailable("Another replica has taken the mirror over");
+                let asked = tokio::time::Instant::now();
+                let renewal = Self::take(db, self.mirror.entry, self.holder, i64::MAX);
+                match tokio::time::timeout_at(held_until, renewal).await {
+                    Ok(Ok(Some(_))) => held_until = asked + term,
+                    Ok(Ok(None)) => return Error::unavailable("Another replica has taken the mirror over"),
+                    Ok(Err(_)) if asked + RENEW_EVERY < held_until => {}
+                    _ => return Error::unavailable("The mirror's lease could not be renewed"),
                 }
             }
         };

@@ -30,7 +30,9 @@ pub(super) async fn open(flags: &Flags) -> Result<(Listener, Option<Listener>)> 
     let tls = files.map(|(chain, key)| Tls::open(chain, key).map(Arc::new)).transpose()?;
     let listen = async |address: &str, flag: &str, prefix: PathPrefix| {
         let socket = bind(address).await.map_err(|error| {
-            Error::invalid(format!("Cannot listen on {address}: {error}. Choose another address with {flag}"))
+            Error::invalid(format!(
+                "Cannot listen on {address}: {error}. Choose another HOST:PORT with {flag}"
+            ))
         })?;
         let address = socket.local_addr().map_err(Error::internal)?;
         ensure!(

@@ -5,7 +5,6 @@ mod listeners;
 mod log;
 
 use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ pub(super) use self::flags::Flags;
 use self::listeners::Listener;
 use super::data_folder::{DataFolder, make_folder};
 use super::greeting::{SignIn, greeting};
-use super::is_url;
+use super::{is_url, local_path};
 use crate::access::Access;
 use crate::catalog::{self, Capacity, Catalog};
 use crate::clock::SECOND_MS;
@@ -168,7 +167,7 @@ async fn set_up_warehouse(catalog: &Catalog, given: Option<&str>, data: &DataFol
             location.local_path().map(make_folder).transpose()?;
             location
         }
-        Some(path) => make_folder(Path::new(path))?,
+        Some(path) => make_folder(&local_path(path))?,
         None if catalog.has_default_warehouse().await? => return Ok(()),
         None => data.warehouse()?,
     };
