@@ -35,6 +35,7 @@ NOT_RUN = {
     "docs/docker.md#with-postgres-and-minio 2": "needs a Docker engine",
     "docs/engines.md#snowflake-untested": "needs a real cloud",
     "docs/engines.md#trino-on-azure-untested": "needs a real cloud",
+    "docs/faults.md#how-it-is-tested": "is this suite",
     "docs/performance.md#running-the-benchmarks": "needs a release build; test_benchmarks.py runs the smallest size",
     "docs/storage.md#onelake": "needs a real cloud",
     "docs/testing.md#engine-suites": "is this suite",
