@@ -15,6 +15,7 @@ from harness.terminal import FIRST_TABLES, SIGN_IN, START, Terminal
 # Every other block is run here, so a new one must work or be listed. A page's name stands for all of its blocks.
 RUN_BY = {
     "docs/api.md#metrics 2": "test_manual.py",
+    "docs/backup.md": "test_upgrade.py",
     "docs/comparisons.md#canonical-form": "test_inspect.py",
     "docs/delta-readers.md#deltalake-and-polars": "test_gateway.py",
     "docs/delta-readers.md#duckdb": "test_gateway.py",

@@ -34,12 +34,13 @@ class Sandur:
         self,
         folder: Path,
         *arguments: str,
+        data_dir: Path | None = None,
         database_url: str | None = None,
         minio: Minio | None = None,
         env: Mapping[str, str | None] | None = None,
         wrapper: Sequence[str] = (),
     ) -> None:
-        self.data_dir = folder / "data"
+        self.data_dir = data_dir or folder / "data"
         self.minio = minio
         self.warehouse = f"{minio.new_bucket()}/warehouse" if minio else None
         self.credential = f"admin:{ADMIN_SECRET}"

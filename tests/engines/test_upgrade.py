@@ -1,0 +1,120 @@
+"""What any release has stored still works: as it is, moved to Postgres, restored from a backup, and years later."""
+
+import re
+import shutil
+from contextlib import closing
+
+import pytest
+
+from harness import manual
+from harness.clients import pyiceberg_catalog, read_delta
+from harness.delta_readers import mirror_route
+from harness.paths import CHECKOUT
+from harness.process import wait_until
+from harness.sandur import WAREHOUSE, table_path
+from upgrade.checks import Checks, assert_rows, check_everything, local
+from upgrade.commands import run_documented
+from upgrade.site import ARCHIVES, DATA, PAUSED, Site
+
+TEN_YEARS_MS = 3653 * 86_400_000
+
+
+@pytest.fixture(params=sorted(path.name for path in ARCHIVES.iterdir() if path.is_dir()))
+def release(request):
+    return ARCHIVES / request.param
+
+
+@pytest.fixture
+def site(minio, start_sandur):
+    with closing(Site(minio, start_sandur)) as site:
+        yield site
+
+
+def test_the_data_folder(site, release):
+    site.unpack(release / "sqlite.tar.xz")
+    check_everything(site)
+
+
+def test_the_dump(site, release, postgres):
+    site.unpack(release / "postgres.tar.xz", postgres.new_database())
+    check_everything(site)
+
+
+def test_the_data_folder_moved_to_postgres_and_restored_from_a_dump(site, release, postgres, tmp_path):
+    site.unpack(release / "sqlite.tar.xz")
+    site.database_url = postgres.new_database()
+    assert f"It is in {DATA}/secret.key" in run_documented(
+        "move-from-sqlite-to-postgres", tmp_path, DATA, site.database_url
+    )
+    moved = Checks(site, site.start(PAUSED))
+    moved.answers_are_the_same()
+    run_documented("back-up-postgres", tmp_path, DATA, site.database_url)
+    moved.server.kill()
+
+    site.database_url = postgres.new_database()
+    run_documented("restore-postgres", tmp_path, DATA, site.database_url)
+    check_everything(site)
+
+
+def test_the_data_folder_backed_up_while_it_runs_and_restored(site, release, tmp_path):
+    site.unpack(release / "sqlite.tar.xz")
+    server = site.start(PAUSED)
+    only_in_the_wal = "/v1/default/namespaces/upkeep/properties"
+    server.call("POST", only_in_the_wal, {"updates": {"backed": "up"}})
+    run_documented("back-up-sqlite", tmp_path, DATA)
+    server.kill()
+    shutil.rmtree(DATA)
+
+    run_documented("restore-sqlite", tmp_path, DATA)
+    server = check_everything(site)
+    assert server.call("POST", only_in_the_wal, {"removals": ["backed"]})["removed"] == ["backed"]
+
+
+def test_after_ten_years_what_has_expired_goes_and_the_tables_stay(site, release):
+    site.unpack(release / "sqlite.tar.xz", age_ms=TEN_YEARS_MS)
+    checks = Checks(site, site.start("--translation-grace-seconds=1"))
+    server, analyst = checks.server, site.facts["analyst"]
+    # Housekeeping comes to dropped tables last.
+    wait_until(lambda: not local(site.facts["dropped"]["doomed"]["location"]).exists(), "the purge")
+    assert local(site.facts["dropped"]["dropped"]["location"]).exists()
+    assert server.request("GET", f"/admin/v1/jobs/{site.facts['finished-job']}").status_code == 404
+    assert [checks.signs_in(analyst["secrets"][name]) for name in ("lasting", "passing")] == [True, False]
+    assert [checks.load_status("sales.orders", analyst["tokens"][name]) for name in ("lasting", "passing")] == [
+        200,
+        401,
+    ]
+    checks.rows_are(site.facts["rows"])
+
+
+def test_a_restored_catalog_catches_up_with_later_commits(start_sandur, tmp_path):
+    server = start_sandur(env={"SANDUR_SECRET_KEY": None})
+    data, name, rows = server.data_dir, "mine.orders", [{"id": number} for number in range(3)]
+    table = f"{WAREHOUSE}/{table_path(name)}"
+    server.call("POST", "/v1/default/namespaces", {"namespace": ["mine"]})
+    server.call("POST", f"{table}/rows?columns=id:long", rows[:1])
+    folder = local(server.call("PUT", mirror_route(name))["location"])
+    run_documented("back-up-sqlite", tmp_path, data)
+    for row in rows[1:]:
+        server.call("POST", f"{table}/rows", [row])
+        server.call("PUT", mirror_route(name))
+    server.kill()
+
+    run_documented("restore-sqlite", tmp_path, data)
+    server = start_sandur(PAUSED, data_dir=data, env={"SANDUR_SECRET_KEY": None})
+    assert_rows(pyiceberg_catalog(server).load_table(name).scan().to_arrow(), rows[:1], "the restored table")
+    run_documented("catch-up", tmp_path, data, server=server)
+    assert_rows(pyiceberg_catalog(server).load_table(name).scan().to_arrow(), rows, "the table, caught up")
+
+    assert not server.request("PUT", mirror_route(name)).ok
+    assert server.call("GET", mirror_route(name))["error"]["code"] == "mirror-not-ours"
+    shutil.rmtree(folder / "_delta_log")
+    server.call("PUT", mirror_route(name))
+    assert_rows(read_delta(folder), rows, "the mirror")
+
+
+def test_every_command_on_the_page_is_run():
+    tests = "".join(
+        (CHECKOUT / "tests/engines" / name).read_text() for name in ("test_upgrade.py", "test_move_database.py")
+    )
+    run = {f"docs/backup.md#{section}" for section in re.findall(r'run_documented\(\s*"([a-z-]+)"', tests)}
+    assert run == {block.name for block in manual.blocks("docs/backup.md")}

@@ -1,0 +1,5 @@
+"""Makes the catalogs in tests/upgrade, and checks that they still work. See docs/backup.md."""
+
+import pytest
+
+pytest.register_assert_rewrite("upgrade.checks")
