@@ -78,13 +78,6 @@ fn drop_quoted_value(cause: &mut String) {
     }
 }
 
-/// For `deserialize_with`: some clients spell an absent member as `null`.
-pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
-}
-
 pub(super) struct Query<T>(pub T);
 
 extractor!(Query<T> where T, |parts| parse_query(parts).map(Self));

@@ -22,7 +22,7 @@ pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
 }
 
 /// Reads `null` as the default value, since some clients spell an absent member that way.
-pub(super) fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+pub fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: Deserialize<'de> + Default,

@@ -11,7 +11,8 @@ use crate::access::Call;
 use crate::catalog::{PageRequest, Sort};
 use crate::error::Result;
 use crate::http::App;
-use crate::http::extract::{Body, InWarehouse, Query, flag, or_default};
+use crate::http::extract::{Body, InWarehouse, Query, flag};
+use crate::iceberg::json::or_default;
 use crate::names::{Identifier, NamespaceName};
 
 #[derive(Serialize)]

@@ -9,7 +9,8 @@ use crate::access::Call;
 use crate::catalog::{PageRequest, PropertyChanges};
 use crate::error::{ErrorKind, Result};
 use crate::http::App;
-use crate::http::extract::{Body, InWarehouse, Query, or_default};
+use crate::http::extract::{Body, InWarehouse, Query};
+use crate::iceberg::json::or_default;
 use crate::names::NamespaceName;
 use crate::state::Properties;
 
