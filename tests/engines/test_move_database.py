@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 import psycopg
 import pytest
-from harness.faults.database import FaultyDatabase
-from harness.faults.relay import Kind
 
 from harness import paths
+from harness.faults.database import FaultyDatabase
+from harness.faults.relay import Kind
 from harness.process import Process, free_port
 from upgrade.commands import run_documented
 
