@@ -52,6 +52,10 @@ pub struct Definition {
 
 impl Definition {
     pub(super) fn of(protocol: Protocol, action: Value) -> Result<Self> {
+        // Serde would take an array of the members' values too.
+        if !action.is_object() {
+            return Err(damaged_log("The table's metadata is damaged: it is not an object"));
+        }
         let metadata = Metadata::deserialize(&action)
             .map_err(|cause| damaged_log(format_args!("The table's metadata is damaged: {cause}")))?;
         Ok(Self { protocol, metadata, action })

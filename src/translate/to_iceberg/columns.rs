@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::delta::{ColumnMapping, DataType, Field, Primitive};
 use crate::error::{Error, Result};
 
+/// A struct takes three of the 128 levels of JSON that can be read back.
+const MAX_LEVELS: usize = 40;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Kind {
@@ -68,6 +71,9 @@ pub(super) fn from_fields(fields: &[Field], mapping: ColumnMapping) -> Result<Ve
         let parent = column.key.rsplit_once('/').map(|(parent, _)| parent);
         if !keys.insert(&column.key) || !names.insert((parent, &column.name)) {
             return Err(invalid_schema(&column.full_name, "has the same name as another"));
+        }
+        if column.key.matches('/').count() > MAX_LEVELS {
+            return Err(invalid_schema(&column.full_name, &format!("is more than {MAX_LEVELS} levels deep")));
         }
         if column.is_id_declared && !ids.insert(column.id) {
             return Err(invalid_schema(&column.full_name, "has the same column mapping id as another"));

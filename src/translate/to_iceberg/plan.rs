@@ -131,6 +131,7 @@ fn mark_partitions(columns: &mut [Column], names: &[String]) -> Result<Vec<Colum
             None | Some(Primitive::Variant) => {
                 return Err(invalid_schema(name, "has no type to partition by"));
             }
+            Some(_) if name.is_empty() => return Err(invalid_schema(name, "needs a name to partition by")),
             Some(_) => sources.push(column.clone()),
         }
     }
