@@ -52,6 +52,11 @@ def _uses(item: pytest.Item, *fixtures: str) -> bool:
     return any(name in getattr(item, "fixturenames", ()) for name in fixtures)
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    # With several processes, one has all the JVMs, and a file's tests share their fixtures.
+    item.add_marker(pytest.mark.xdist_group("jvm" if _uses(item, "spark", "trino") else item.path.stem))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if not config.getoption("corpus"):
@@ -59,8 +64,14 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         items[:] = [item for item in items if item not in deselected]
         config.hook.pytest_deselected(items=deselected)
         config.stash[DESELECTED] = len(deselected)
-    # Spark's tests run together, then Trino's, so that each JVM starts once.
-    items.sort(key=lambda item: (_uses(item, "trino"), _uses(item, "spark")))
+    # Spark's tests run together, then Trino's, so that each JVM starts once. They are the longest group, so go first.
+    items.sort(key=lambda item: (not _uses(item, "spark"), not _uses(item, "trino")))
+
+
+def pytest_runtest_teardown(item: pytest.Function, nextitem: pytest.Item | None) -> None:
+    slot = item.funcargs.get("jvm")
+    if isinstance(slot, JvmSlot) and not (nextitem and _uses(nextitem, "jvm")):
+        slot.close()
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
