@@ -149,7 +149,7 @@ async fn cached_keys(
 async fn read_keys(reader: &RowReader, delete: &LiveFile, columns: Arc<KeyColumns>) -> Result<Arc<Keys>> {
     let file = ParquetFile::open(reader.store(), delete).await?;
     let projection = reader.project(&file, &columns.fields, &PartitionValues::new())?;
-    if let Some(name) = projection.first_absent() {
+    if let Some(name) = projection.first_absent(|_| true) {
         return Err(unreadable(&delete.location, name, "it is a key of the deletes and is not in the file"));
     }
     let leaves = projection.leaves.clone();

@@ -45,8 +45,8 @@ struct Column {
 enum Source {
     /// Which of its parent's decoded children it is.
     Stored(usize, Shape),
-    /// An array of one value.
-    Constant(ArrayRef),
+    /// The field's id, and an array of one value.
+    Constant(i32, ArrayRef),
 }
 
 enum Shape {
@@ -93,16 +93,18 @@ impl Projection {
         Ok(Self { location: file.location.clone(), columns, leaves: planner.leaves })
     }
 
-    /// The name of a wanted field that doesn't come from the file, if there is one.
-    pub(super) fn first_absent(&self) -> Option<&str> {
-        fn find(columns: &[Column]) -> Option<&str> {
+    /// The name of a field that doesn't come from the file although its id `matters`, if there is one.
+    pub(super) fn first_absent(&self, matters: impl Fn(i32) -> bool) -> Option<&str> {
+        fn find<'a>(columns: &'a [Column], matters: &impl Fn(i32) -> bool) -> Option<&'a str> {
             columns.iter().find_map(|column| match &column.source {
-                Source::Constant(_) => Some(column.name.as_str()),
-                Source::Stored(_, Shape::Struct(children)) => find(children),
-                Source::Stored(..) => None,
+                Source::Constant(id, _) => matters(*id).then_some(column.name.as_str()),
+                Source::Stored(_, Shape::Leaf(_)) => None,
+                Source::Stored(_, Shape::Struct(children)) => find(children, matters),
+                Source::Stored(_, Shape::List(element)) => find(std::slice::from_ref(element), matters),
+                Source::Stored(_, Shape::Map(parts)) => find(&parts[..], matters),
             })
         }
-        find(&self.columns)
+        find(&self.columns, &matters)
     }
 
     pub(super) fn apply(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
@@ -111,10 +113,12 @@ impl Projection {
 
     fn column(&self, column: &Column, decoded: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let built = match &column.source {
-            Source::Constant(value) if value.logical_null_count() > 0 => {
+            Source::Constant(_, value) if value.logical_null_count() > 0 => {
                 Ok(new_null_array(&column.of_type, rows))
             }
-            Source::Constant(value) => take(value, &UInt32Array::from_value(0, rows), None).map_err(invalid),
+            Source::Constant(_, value) => {
+                take(value, &UInt32Array::from_value(0, rows), None).map_err(invalid)
+            }
             Source::Stored(index, shape) => {
                 self.stored(column, shape, decoded.get(*index).ok_or_else(misplanned)?)
             }
@@ -300,7 +304,7 @@ impl Planner<'_> {
         if field.required && value.is_null(0) {
             return Err(self.refuse(&name, "it is required, has no default and is not in the file"));
         }
-        Ok(Column { name, of_type: value.data_type().clone(), source: Source::Constant(value) })
+        Ok(Column { name, of_type: value.data_type().clone(), source: Source::Constant(field.id, value) })
     }
 
     fn constant(&self, field: &Field) -> Result<ArrayRef> {

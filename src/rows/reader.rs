@@ -86,16 +86,6 @@ impl RowReader {
         self.read_file(&task.data, fields, Rows::Except(deleted)).await
     }
 
-    /// The rows at these positions of a data file, in order, whether or not they are deleted.
-    pub async fn read_positions(
-        &self,
-        data: &LiveFile,
-        fields: &[Field],
-        positions: RoaringTreemap,
-    ) -> Result<Batches> {
-        self.read_file(data, fields, Rows::Only(positions)).await
-    }
-
     /// These rows of a data file, in order, whatever its deletes say.
     pub async fn read_file(&self, data: &LiveFile, fields: &[Field], rows: Rows) -> Result<Batches> {
         let file = ParquetFile::open(self.store(), data).await?;

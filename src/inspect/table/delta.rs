@@ -111,7 +111,12 @@ impl Table for DeltaTable {
             converted.names.to_json()?
         );
         let by_id = columns.mapping == ColumnMapping::Id;
-        let rows = DeltaRowReader { store: self.store.clone(), mapping: converted.names, by_id };
+        let rows = DeltaRowReader {
+            store: self.store.clone(),
+            mapping: converted.names,
+            by_id,
+            existence_defaults: Vec::new(),
+        };
         let layout = Layout { table: self.clone(), columns, rows, primitives: converted.primitives };
         Ok(Pinned {
             version,

@@ -145,7 +145,7 @@ async fn positions_hold_across_row_groups_for_position_deletes_and_vectors() {
         assert_eq!(lines(&table.read(&fields).await.unwrap()), ["4 4", "6 6", "7 7", "9 9"]);
         let some = table
             .reader()
-            .read_positions(&table.tasks().await[0].data, &fields, [3, 9].into())
+            .read_file(&table.tasks().await[0].data, &fields, Rows::Only([3, 9].into()))
             .await
             .unwrap();
         assert_eq!(lines(&collect(&fields, some).await.unwrap()), ["3 3", "9 9"]);

@@ -6,9 +6,10 @@ use super::super::outdated::name_of;
 use crate::delta::table::Definition;
 use crate::delta::{self, ColumnMapping, DataType};
 use crate::error::{Error, Result};
+use crate::iceberg::name_mapping::{MappedField, NameMapping};
 use crate::iceberg::partition::PartitionSpec;
 use crate::iceberg::types::{Field, PrimitiveType};
-use crate::rows::WriteOptions;
+use crate::rows::{DeltaRowReader, WriteOptions};
 use crate::storage::{Location, Store};
 use crate::translate::delta_files::DeltaFiles;
 
@@ -24,9 +25,7 @@ pub(super) struct Layout {
     pub files: DeltaFiles,
     /// Without the partition columns, whose values stay in the log.
     pub write: WriteOptions,
-    pub mapping: ColumnMapping,
-    /// The ids of the fields whose default may fill the rows of files that lack them.
-    pub existence_defaults: Vec<i32>,
+    pub reader: DeltaRowReader,
 }
 
 impl Layout {
@@ -70,7 +69,13 @@ impl Layout {
             &DataType::Struct(columns),
             &mut existence_defaults,
         );
-        Ok(Self { store: store.clone(), folder: folder.clone(), files, write, mapping, existence_defaults })
+        let reader = DeltaRowReader {
+            store: store.clone(),
+            mapping: physical_names(write.fields.iter().collect(), &write),
+            by_id: mapping == ColumnMapping::Id,
+            existence_defaults,
+        };
+        Ok(Self { store: store.clone(), folder: folder.clone(), files, write, reader })
     }
 
     /// The dotted name of the field at a path of physical names. A part that names nothing stays as it is.
@@ -83,6 +88,15 @@ impl Layout {
         }
         names.join(".")
     }
+}
+
+fn physical_names(fields: Vec<&Field>, write: &WriteOptions) -> NameMapping {
+    let mapped = fields.into_iter().map(|field| MappedField {
+        field_id: Some(field.id),
+        names: vec![name_of(write, field).to_lowercase()],
+        fields: physical_names(field.field_type.children(), write),
+    });
+    NameMapping(mapped.collect())
 }
 
 /// `children` are the fields directly inside a value of this type.
