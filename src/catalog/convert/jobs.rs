@@ -4,14 +4,14 @@ use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::log::{ConversionLog, Status};
-use super::record::Record;
+use super::record::{Published, Record};
 use super::refresh::Effort;
 use crate::access::{Call, Level};
 use crate::catalog::{Catalog, PageRequest};
 use crate::error::{ErrorKind, Result};
 use crate::jobs::{Progress, Work};
 use crate::names::{Identifier, NamespaceName};
-use crate::state::Id;
+use crate::state::{Entry, Id};
 
 /// Half of the conversion slots, so that loads still find one.
 const TABLES_AT_ONCE: usize = 2;
@@ -35,16 +35,25 @@ pub(in crate::catalog) async fn verify_footers(
     progress: Progress,
 ) -> Result<()> {
     let call = Call::system(progress.job());
-    while let Some(entry) = catalog.db.entry(work.entry).await? {
-        // After a failure, the next conversion that succeeds queues this job again.
-        let Record { published: Some(published), failure: None, .. } = Record::of(&entry)? else { break };
-        progress.report(published.footers_verified, Some(published.footers_total))?;
-        if published.footers_verified >= published.footers_total {
-            break;
-        }
+    while let Some((entry, published)) = unverified(&catalog, work.entry, &progress).await? {
         catalog.verify_more(&call, &entry, &published).await?;
     }
+    // A conversion that is published before this job has ended would take it for its own.
+    catalog.db.release_subject(progress.job()).await?;
+    if unverified(&catalog, work.entry, &progress).await?.is_some() {
+        catalog.jobs.submit(&call, &work).await?;
+    }
     Ok(())
+}
+
+async fn unverified(catalog: &Catalog, table: Id, progress: &Progress) -> Result<Option<(Entry, Published)>> {
+    let Some(entry) = catalog.db.entry(table).await? else { return Ok(None) };
+    // After a failure, the next conversion that succeeds queues this job again.
+    let Record { published: Some(published), failure: None, .. } = Record::of(&entry)? else {
+        return Ok(None);
+    };
+    progress.report(published.footers_verified, Some(published.footers_total))?;
+    Ok((published.footers_verified < published.footers_total).then_some((entry, published)))
 }
 
 #[derive(Serialize, Deserialize)]
