@@ -37,6 +37,7 @@ NOT_RUN = {
     "docs/engines.md#snowflake-untested": "needs a real cloud",
     "docs/engines.md#trino-on-azure-untested": "needs a real cloud",
     "docs/faults.md#how-it-is-tested": "is this suite",
+    "docs/fuzzing.md#fuzzing": "needs an instrumented build; cargo test replays the kept inputs",
     "docs/performance.md#running-the-benchmarks": "needs a release build; test_benchmarks.py runs the smallest size",
     "docs/storage.md#onelake": "needs a real cloud",
     "docs/testing.md#engine-suites": "is this suite",
