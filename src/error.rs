@@ -95,6 +95,12 @@ impl Error {
         Self { message: format!("{context}: {}", self.message), ..self }
     }
 
+    /// For a failure to show what a change has made, which must not look like a refusal of that change.
+    pub fn after_change(self) -> Self {
+        self.with_kind(ErrorKind::CommitStateUnknown)
+            .context("The change was made, but its metadata can't be shown")
+    }
+
     /// Marks an error that stands in for a missing grant, so that it is audited as a denial.
     pub fn into_denial(self) -> Self {
         Self { denied: true, ..self }

@@ -53,13 +53,13 @@ impl Catalog {
         let loaded = self.open_pointer(entry).await.map_err(|error| match error.kind() {
             // Dropped and purged since, so no file of it is left to protect.
             ErrorKind::NoSuchTable | ErrorKind::NoSuchView => error,
-            _ => unconfirmed(error),
+            _ => error.after_change(),
         })?;
         // A repeated request gets its own version even after its grant has gone, but never a later one.
         if loaded.entry.pointer != made {
             call.caller
                 .require(Level::Read, &loaded.entry.lineage, "the table as it is now")
-                .map_err(unconfirmed)?;
+                .map_err(Error::after_change)?;
         }
         Ok(loaded)
     }
@@ -81,10 +81,4 @@ impl Catalog {
         }
         Err(too_contended())
     }
-}
-
-fn unconfirmed(error: Error) -> Error {
-    error
-        .with_kind(ErrorKind::CommitStateUnknown)
-        .context("The change was made, but its metadata can't be shown")
 }

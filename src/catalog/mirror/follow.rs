@@ -63,7 +63,7 @@ impl Lease {
                 match tokio::time::timeout_at(held_until, renewal).await {
                     Ok(Ok(Some(_))) => held_until = asked + term,
                     Ok(Ok(None)) => return Error::unavailable("Another replica has taken the mirror over"),
-                    Ok(Err(_)) if asked + RENEW_EVERY < held_until => {}
+                    Ok(Err(_)) if tokio::time::Instant::now() + RENEW_EVERY < held_until => {}
                     _ => return Error::unavailable("The mirror's lease could not be renewed"),
                 }
             }

@@ -182,9 +182,13 @@ impl Catalog {
             }
             let mut tx = self.db.begin().await?;
             tx.delete_mirror(entry.id).await?;
-            tx.commit_with(call.receipt(), ()).await
+            Ok(tx)
         };
-        let removed = lease.hold_during(&self.db, remove).await;
+        // The deletion holds the lease's row, and a commit that was given up would hide its outcome.
+        let removed = match lease.hold_during(&self.db, remove).await {
+            Ok(tx) => tx.commit_with(call.receipt(), ()).await,
+            Err(error) => Err(error),
+        };
         self.db.release_mirror(entry.id, lease.holder, &lease.mirror.record).await.ok();
         removed
     }

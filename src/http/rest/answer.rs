@@ -18,7 +18,7 @@ const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 /// A final, stored deflate block that holds `}`.
 const CLOSING_BLOCK: [u8; 6] = [1, 1, 0, 0xfe, 0xff, b'}'];
 
-/// The answer to a load, create or register: the metadata, and what an engine needs to reach its files.
+/// The answer to a load: the metadata, and what an engine needs to reach its files.
 pub(super) async fn loaded(
     app: &App,
     call: &Call,
@@ -33,6 +33,17 @@ pub(super) async fn loaded(
         response.headers_mut().extend([delegation::NO_STORE]);
     }
     Ok(response)
+}
+
+/// As [`loaded`], once a create, register or commit has taken effect.
+pub(super) async fn changed(
+    app: &App,
+    call: &Call,
+    warehouse: &str,
+    headers: &HeaderMap,
+    made: &Loaded,
+) -> Result<Response> {
+    loaded(app, call, warehouse, headers, made).await.map_err(Error::after_change)
 }
 
 /// 304, if the request shows that its sender has `document`.

@@ -121,7 +121,7 @@ pub(super) async fn register(
         request.overwrite,
     );
     let loaded = app.catalog.open_changed(&call, app.once(&call, register).await?).await?;
-    answer::loaded(&app, &call, &warehouse, &headers, &loaded).await
+    answer::changed(&app, &call, &warehouse, &headers, &loaded).await
 }
 
 pub(super) async fn rename(

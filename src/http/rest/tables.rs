@@ -82,7 +82,7 @@ pub(super) async fn create(
             app.once(&call, app.catalog.create(&call, &warehouse, &identifier, Draft::Table(table))).await?;
         app.catalog.open_changed(&call, entry).await?
     };
-    answer::loaded(&app, &call, &warehouse, &headers, &loaded).await
+    answer::changed(&app, &call, &warehouse, &headers, &loaded).await
 }
 
 pub(super) async fn commit(

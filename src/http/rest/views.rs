@@ -48,7 +48,7 @@ pub(super) async fn create(
     let identifier = Identifier::new(namespace, name)?;
     let draft = Draft::View(NewView { schema, version, location, properties });
     let entry = app.once(&call, app.catalog.create(&call, &warehouse, &identifier, draft)).await?;
-    answer::loaded(&app, &call, &warehouse, &headers, &app.catalog.open_changed(&call, entry).await?).await
+    answer::changed(&app, &call, &warehouse, &headers, &app.catalog.open_changed(&call, entry).await?).await
 }
 
 pub(super) async fn replace(
@@ -63,6 +63,6 @@ pub(super) async fn replace(
         identifier,
         edit: Edit::View { requirements: request.requirements, updates: request.updates },
     };
-    answer::loaded(&app, &call, &warehouse, &headers, &commit_one(&app, &call, &warehouse, change).await?)
+    answer::changed(&app, &call, &warehouse, &headers, &commit_one(&app, &call, &warehouse, change).await?)
         .await
 }
