@@ -17,6 +17,7 @@ from harness.postgres import Postgres
 from harness.sandur import error_message
 
 POOL_SIZE = 16
+CONNECTIONS_CACHED_SECONDS = 2
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +103,28 @@ def test_the_server_answers_503_while_the_database_is_away_and_recovers(rig, kin
     assert rig.insist(lambda: rig.sandur.request("GET", "/ready")).ok
     assert not judge(commit, answer)
     assert judge(commit, commit.send())
+
+
+def test_a_create_that_was_made_is_not_refused_when_its_answer_needs_the_database(rig):
+    tables, made = f"/v1/default/namespaces/{rig.sandur.new_namespace()}/tables", []
+
+    def fail_once_made(request):
+        if request.label.startswith("COMMIT"):
+            time.sleep(CONNECTIONS_CACHED_SECONDS + 0.1)
+            made.append(request)
+        return Kind.ERROR if made and request.label.startswith("SELECT") else None
+
+    with rig.ruled_by(fail_once_made):
+        answer = rig.sandur.request("POST", tables, {"name": "t", "schema": {"type": "struct", "fields": []}})
+    assert "The change was made" in error_message(answer, [500])
+    assert rig.insist(lambda: rig.sandur.request("GET", f"{tables}/t")).ok
+
+
+def test_a_secret_in_the_databases_url_stays_out_of_the_log(start_sandur, postgres):
+    url = postgres.new_database()
+    server = start_sandur(database_url=f"{url}{'&' if '?' in url else '?'}sslpassword=7654321987")
+    assert server.request("GET", "/ready").ok
+    assert "7654321987" not in server.log
 
 
 def test_links_that_die_between_statements_dont_use_up_the_pool(rig):

@@ -15,8 +15,11 @@ pub enum LogFormat {
 
 pub(super) fn start(filter: &str, format: Option<LogFormat>) -> Result<()> {
     let filter = EnvFilter::try_new(filter).map_err(|error| Error::invalid(format!("--log: {error}")))?;
-    // It logs whole requests, with their signatures.
-    let filter = filter.add_directive("s3s=off".parse().map_err(Error::internal)?);
+    // One logs whole requests with their signatures, the other the values of unknown parameters in a database's URL.
+    let filter = ["s3s=off", "sqlx_postgres::options=off"]
+        .into_iter()
+        .try_fold(filter, |filter, silenced| silenced.parse().map(|it| filter.add_directive(it)))
+        .map_err(Error::internal)?;
     let on_terminal = std::io::stderr().is_terminal();
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
