@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::request::Parts;
 use http::{HeaderMap, header};
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Services;
@@ -28,6 +29,10 @@ const MAX_IDEMPOTENCY_KEY_BYTES: usize = 200;
 /// Before a caller is known, only a sign-in form is worth reading.
 const MAX_PUBLIC_BODY_BYTES: usize = 64 << 10;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
+
+tokio::task_local! {
+    static HUNG_UP: CancellationToken;
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
@@ -108,7 +113,15 @@ async fn pass(services: &Services, admission: Admission, request: Request, next:
         return handle.await;
     }
     // A change runs to its end, and is audited, even if its caller hangs up.
-    tokio::spawn(handle.in_current_span()).await.unwrap_or_else(|error| Error::from(error).into_response())
+    let hung_up = CancellationToken::new();
+    let _cancelled_with_the_request = hung_up.clone().drop_guard();
+    let change = tokio::spawn(HUNG_UP.scope(hung_up, handle).in_current_span());
+    change.await.unwrap_or_else(|error| Error::from(error).into_response())
+}
+
+/// For a wait that serves only the answer. `None` if the caller hangs up first.
+pub(super) async fn while_caller_listens<T>(wait: impl Future<Output = T>) -> Option<T> {
+    HUNG_UP.try_with(CancellationToken::clone).unwrap_or_default().run_until_cancelled(wait).await
 }
 
 /// `None` on a public route.

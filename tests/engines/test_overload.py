@@ -6,6 +6,7 @@ import os
 import select
 import shutil
 import socket
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -99,17 +100,45 @@ def test_a_client_that_takes_no_answer_loses_its_connection_to_the_next(start_sa
         assert sum(map(len, iter(lambda: stalled.recv(MIB), b""))) < size
 
 
+def test_a_client_that_reads_slowly_but_steadily_gets_its_whole_answer(start_sandur, tmp_path):
+    server, size = start_sandur("--client-timeout-seconds=4"), 32 * MIB
+    with (tmp_path / "large").open("wb") as file:
+        file.truncate(size)
+    large = f"/admin/v1/connections/{server.connect(tmp_path)}/files/large"
+    with socket.socket() as slow:
+        slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**15)
+        slow.connect(("127.0.0.1", server.port))
+        slow.sendall(head(server, "GET", large))
+        answer, taken = http.client.HTTPResponse(slow), 0
+        answer.begin()
+        for _ in range(60):
+            taken += len(answer.read(2**14))
+            time.sleep(0.1)
+        assert taken + len(answer.read()) == size
+
+
+def test_a_caller_who_stops_waiting_for_a_job_gives_its_place_back(start_sandur):
+    server = start_sandur("--max-requests=1", "--no-background-work")
+    table = new_table(server)
+    with connect(server) as waiting, closing(sqlite3.connect(server.data_dir / "catalog.db")) as database:
+        optimize = f"{WAREHOUSE}/{table.removeprefix('/v1/default/')}/optimize?wait=true"
+        waiting.sendall(head(server, "POST", optimize))
+        wait_until(lambda: database.execute("SELECT 1 FROM jobs WHERE kind = 'optimize'").fetchall(), "the job")
+        assert "--max-requests" in refusal_to_retry(send(server, "GET", table))
+    wait_until(lambda: send(server, "GET", table).ok, "the place to be given back")
+
+
 def test_slow_senders_hold_no_place_and_only_the_memory_that_they_have_filled(start_sandur, tmp_path):
-    limits = [f"--{flag}-bytes={4 * MIB}" for flag in ("max-body", "max-rows", "body-memory")]
+    limits = [f"--{flag}-bytes={32 * MIB}" for flag in ("max-body", "max-rows", "body-memory")]
     server = start_sandur("--max-requests=2", *limits)
     table, large = new_table(server), set_property("large", "v" * 2 * MIB)
     with ExitStack() as stack:
         senders = [stack.enter_context(connect(server)) for _ in range(20)]
         for sender in senders:
-            sender.sendall(head(server, "POST", table, 4 * MIB))
+            sender.sendall(head(server, "POST", table, 32 * MIB))
         server.call("POST", table, large)
 
-        senders[0].sendall(b" " * (4 * MIB - 1))
+        senders[0].sendall(b" " * (32 * MIB - 1))
         wait_until(lambda: not _unread_bytes(server, senders[0]), "the server to read the body")
         assert "--body-memory-bytes" in refusal_to_retry(server.request("POST", table, large))
         upload = f"/admin/v1/connections/{server.connect(tmp_path, read_only=False)}/files/upload"
@@ -117,6 +146,13 @@ def test_slow_senders_hold_no_place_and_only_the_memory_that_they_have_filled(st
         assert not list(tmp_path.iterdir())
         server.call("POST", table, set_property("small"))
     wait_until(lambda: server.request("POST", table, large).ok, "the memory to be given back")
+
+
+def test_a_lone_upload_fits_however_little_memory_bodies_are_given(start_sandur, tmp_path):
+    server = start_sandur(*(f"--{flag}-bytes={MIB}" for flag in ("max-body", "max-rows", "body-memory")))
+    upload = f"/admin/v1/connections/{server.connect(tmp_path, read_only=False)}/files/upload"
+    assert server.request("PUT", upload, data=b"x" * 40 * MIB).ok
+    assert (tmp_path / "upload").stat().st_size == 40 * MIB
 
 
 def _unread_bytes(server, connection):

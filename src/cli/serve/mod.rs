@@ -21,6 +21,7 @@ use crate::clock::SECOND_MS;
 use crate::error::{Error, Result};
 use crate::http::{self, BodyMemory, Services};
 use crate::import::{Imports, Limits};
+use crate::ingest::files::MAX_HELD_BYTES;
 use crate::ingest::rows::RowService;
 use crate::inspect::Inspector;
 use crate::jobs::{Jobs, Runner};
@@ -101,6 +102,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     let runner = tokio::spawn(runner.run(stop_background.clone()));
     tokio::spawn(catalog.clone().keep_house(stop_background.clone()));
     tokio::spawn(catalog.clone().follow_mirrors(stop_background));
+    let largest_body = flags.max_rows_bytes.max(flags.max_body_bytes).max(MAX_HELD_BYTES);
     let services = Arc::new(Services {
         rows: RowService::new(catalog.clone(), db.clone(), flags.max_rows_bytes),
         catalog,
@@ -113,7 +115,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
         jobs,
         db: db.clone(),
         capacity: Capacity::new(flags.max_requests.get()),
-        bodies: BodyMemory::new(flags.body_memory_bytes.max(flags.max_rows_bytes).max(flags.max_body_bytes)),
+        bodies: BodyMemory::new(flags.body_memory_bytes.max(largest_body)),
         max_body_bytes: flags.max_body_bytes,
         no_auth: flags.no_auth,
     });

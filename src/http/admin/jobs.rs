@@ -13,6 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::http::App;
 use crate::http::error::ErrorBody;
 use crate::http::extract::{Named, Query, flag};
+use crate::http::gate::while_caller_listens;
 use crate::http::routes::Route;
 use crate::state::{self, Id, JobStatus};
 
@@ -65,8 +66,12 @@ impl Route {
 }
 
 async fn fetch(app: &App, call: &Call, id: Id, waiting: &Waiting) -> Result<Json<Job>> {
-    let job = if waiting.wait { app.jobs.wait(call, id).await } else { app.jobs.get(call, id).await };
-    Ok(Json(job?.into()))
+    if waiting.wait
+        && let Some(job) = while_caller_listens(app.jobs.wait(call, id)).await
+    {
+        return Ok(Json(job?.into()));
+    }
+    Ok(Json(app.jobs.get(call, id).await?.into()))
 }
 
 /// 202 with a job that has just been queued, or 200 with the finished one if the caller waits.

@@ -79,7 +79,7 @@ impl Server {
         stop: CancellationToken,
     ) -> std::io::Result<()> {
         socket.set_nodelay(true)?;
-        let socket = Paced::new(socket, self.client_timeout);
+        let socket = Paced::socket(socket, self.client_timeout)?;
         let stream: Box<dyn Duplex> = match &self.tls {
             None => Box::new(socket),
             Some(tls) => {

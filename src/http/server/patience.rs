@@ -59,6 +59,18 @@ impl<T> Paced<T> {
     }
 }
 
+impl Paced<TcpStream> {
+    pub fn socket(socket: TcpStream, timeout: Duration) -> io::Result<Self> {
+        // Linux would take megabytes at once and then none until a third has left, which looks like silence.
+        #[cfg(target_os = "linux")]
+        {
+            let unsent = (timeout.as_secs() * SLOWEST_BYTES_PER_SECOND).clamp(64 << 10, 1 << 20);
+            socket2::SockRef::from(&socket).set_tcp_notsent_lowat(unsent as u32)?;
+        }
+        Ok(Self::new(socket, timeout))
+    }
+}
+
 impl Body for Paced<Incoming> {
     type Data = Bytes;
     type Error = io::Error;
