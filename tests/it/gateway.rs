@@ -334,5 +334,7 @@ async fn a_gateway_address_that_is_taken_stops_the_start_and_names_the_flag() {
     let (site, address) = (Site::new().await, taken.local_addr().unwrap().to_string());
     let output = site.serve().args(["--gateway-listen", &address]).output().unwrap();
     assert!(!output.status.success());
-    assert!(String::from_utf8_lossy(&output.stderr).contains("Choose another address with --gateway-listen"));
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("Choose another HOST:PORT with --gateway-listen")
+    );
 }
