@@ -34,7 +34,7 @@ struct Metrics {
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let mut registry = Registry::with_prefix("sandur");
     let r = &mut registry;
-    Metrics {
+    let metrics = Metrics {
         requests: counter(r, "http_requests", "Requests answered"),
         request_durations: timers(r, "http_request_duration_seconds", "Time until an answer began"),
         commits: counter(r, "commits", "Commits to tables and views; a transaction counts once"),
@@ -46,7 +46,15 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         reported_durations: timers(r, "engine_duration_seconds", "Engines' time to plan a scan or to commit"),
         reported_counts: counter(r, "engine_counts", "Sums of the counters in engines' reports"),
         registry,
+    };
+    // An alert on a rise would miss the first failure if its series began with that failure.
+    for outcome in ["committed", "conflict", "refused", "failed"] {
+        drop(metrics.commits.get_or_create(&labels([("outcome", outcome)])));
     }
+    for succeeded in [true, false] {
+        drop(metrics.conversions.get_or_create(&labels([outcome(succeeded)])));
+    }
+    metrics
 });
 
 fn counter<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -93,6 +101,13 @@ fn outcome(succeeded: bool) -> (&'static str, &'static str) {
 
 pub fn conversion_ended(succeeded: bool, took: Duration) {
     METRICS.conversions.get_or_create(&labels([outcome(succeeded)])).observe(took.as_secs_f64());
+}
+
+/// Starts the series of a kind of job at zero.
+pub fn expect_jobs(kind: &str) {
+    for succeeded in [true, false] {
+        drop(METRICS.jobs.get_or_create(&labels([("kind", kind), outcome(succeeded)])));
+    }
 }
 
 pub fn job_ended(kind: &str, succeeded: bool, took: Duration) {

@@ -25,8 +25,12 @@ impl Catalog {
         .await
     }
 
-    pub async fn has_default_warehouse(&self) -> Result<bool> {
-        Ok(self.db.warehouse_named(DEFAULT_WAREHOUSE).await?.is_some())
+    pub async fn default_warehouse_folder(&self) -> Result<Option<Location>> {
+        Ok(self.db.warehouse_named(DEFAULT_WAREHOUSE).await?.map(|warehouse| warehouse.area.folder))
+    }
+
+    pub async fn has_connection_to(&self, url: &Location) -> Result<bool> {
+        Ok(self.db.connections().await?.iter().any(|stored| stored.settings.url == *url))
     }
 
     /// Shows a folder of tables as a read-only namespace of the default warehouse.

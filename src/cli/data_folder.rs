@@ -45,24 +45,20 @@ impl DataFolder {
         self.1.join(DATABASE)
     }
 
-    pub fn warehouse(&self) -> Result<Location> {
-        make_folder(&self.1.join("warehouse"))
+    pub fn warehouse(&self) -> PathBuf {
+        self.1.join("warehouse")
     }
 
     pub fn private_files(&self) -> Result<Vec<Location>> {
         [DATABASE, &format!("{DATABASE}-wal"), KEY].into_iter().map(|name| self.0.join(name)).collect()
     }
 
-    /// The key in this folder, made on first use.
-    pub fn secret_key(&self) -> Result<SecretKey> {
+    pub fn make_secret_key(&self) -> Result<()> {
         let path = self.key_file();
-        if !path.exists() {
-            write_once(&path, &SecretKey::generate()).map_err(|error| unusable(&path, error))?;
-        }
-        self.existing_secret_key()
+        write_once(&path, &SecretKey::generate()).map_err(|error| unusable(&path, error))
     }
 
-    pub fn existing_secret_key(&self) -> Result<SecretKey> {
+    pub fn secret_key(&self) -> Result<SecretKey> {
         let path = self.key_file();
         let text = fs::read_to_string(&path).map_err(|error| unusable(&path, error))?;
         SecretKey::parse(&text.into()).map_err(|error| error.context(path.display()))

@@ -30,8 +30,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
         Some(rows) => format!("Moved the catalog to Postgres: {rows} rows, read back and verified."),
         None => "The catalog has been moved to this database already.".to_owned(),
     };
-    // A start without SANDUR_SECRET_KEY leaves a key file behind even if the catalog has another key.
-    let key = if data.existing_secret_key().is_ok_and(|key| moved.opens_with(&key)) {
+    let key = if data.secret_key().is_ok_and(|key| moved.opens_with(&key)) {
         let file = data.key_file();
         format!(
             "It is in {}.\nA server with another data folder takes that file's content as SANDUR_SECRET_KEY.",

@@ -88,7 +88,10 @@ pub(super) async fn no_such_route(method: Method, uri: Uri, headers: HeaderMap, 
     discard(&headers, body).await;
     Error::new(
         ErrorKind::NotFound,
-        format!("No such route: {method} {}. The page /docs lists the routes", uri.path()),
+        format!(
+            "No such route: {method} {}. Iceberg's routes are under /v1/WAREHOUSE/, and the page /docs lists Sandur's own",
+            uri.path()
+        ),
     )
 }
 

@@ -92,6 +92,7 @@ impl Runner {
             run.boxed()
         };
         self.handlers.insert(W::KIND, Box::new(erased));
+        crate::metrics::expect_jobs(W::KIND);
     }
 
     /// As [`Self::handle`], for a job that starts others and waits for them, and so must not take their place.

@@ -8,7 +8,7 @@ use sqlx::{AnyConnection, Connection, Executor, SqlSafeStr};
 
 use super::move_to_postgres::refuse_if_moved;
 use super::pool::{CONNECT_TIMEOUT, Pool, Session};
-use super::sql::{failed, sql};
+use super::sql::{cause_of, failed, sql};
 use crate::error::{Error, Result, ensure};
 use crate::secret::{Secret, SecretKey};
 
@@ -30,6 +30,23 @@ pub enum Database {
     Sqlite(PathBuf),
     /// Its URL, and how long it may take to answer a statement.
     Postgres(Secret, Duration),
+}
+
+impl Database {
+    /// Whether no server has been started on it. Asking changes nothing.
+    pub async fn is_new(&self) -> Result<bool> {
+        match self {
+            Self::Sqlite(path) => Ok(!path.metadata().is_ok_and(|file| file.len() > 0)),
+            Self::Postgres(url, _) => {
+                sqlx::any::install_default_drivers();
+                let mut connection = connect(postgres_url(url)?).await?;
+                let lacks_tables = sqlx::query_scalar("SELECT to_regclass('settings') IS NULL");
+                let is_new = lacks_tables.fetch_one(&mut connection).await.map_err(failed)?;
+                connection.close().await.map_err(failed)?;
+                Ok(is_new)
+            }
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -154,7 +171,7 @@ pub(super) async fn connect(url: &str) -> Result<AnyConnection> {
     tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url))
         .await
         .map_err(|_| unreachable(format!("no answer within {} s", CONNECT_TIMEOUT.as_secs())))?
-        .map_err(|error| unreachable(error.to_string()))
+        .map_err(|error| unreachable(cause_of(&error)))
 }
 
 pub(super) async fn migrate_on(connection: &mut AnyConnection, prelude: &'static str) -> Result<()> {
@@ -167,6 +184,9 @@ pub(super) async fn migrate_on(connection: &mut AnyConnection, prelude: &'static
             "The database was written by a newer Sandur (schema version {version}; this one knows {}). Upgrade Sandur",
             MIGRATIONS.len()
         )),
+        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => {
+            Error::unavailable(format!("Cannot migrate the database: {}", cause_of(&error)))
+        }
         other => Error::unavailable(format!("Cannot migrate the database: {other}")),
     })
 }

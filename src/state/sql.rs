@@ -114,8 +114,13 @@ pub(super) fn failed(error: sqlx::Error) -> Error {
         Some(cause) if cause.is_foreign_key_violation() => {
             Error::new(ErrorKind::NotFound, "Another request has just removed something that this one needs")
         }
-        _ => Error::unavailable(format!("The database failed: {error}")),
+        _ => Error::unavailable(format!("The database failed: {}", cause_of(&error))),
     }
+}
+
+/// Without the line of Postgres's own source, which sqlx appends.
+pub(super) fn cause_of(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned())
 }
 
 /// For the statement that makes a change final: its answer may be all that was lost.

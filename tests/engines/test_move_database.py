@@ -35,8 +35,8 @@ class Catalog:
     def refuses_move(self, url, cause):
         assert (urlsplit(url).password or "\0") not in refusal(self.move_command(url), cause)
 
-    def refuses_to_serve(self, cause):
-        return refusal([paths.binary(), "serve", "--listen=127.0.0.1:0", "--data-dir", self.data], cause)
+    def refuses_to_serve(self, cause, *flags):
+        return refusal([paths.binary(), "serve", "--listen=127.0.0.1:0", "--data-dir", self.data, *flags], cause)
 
     def serve(self, url=None):
         server = self._start_sandur(data_dir=self.data, database_url=url, env=OWN_KEY)
@@ -79,6 +79,7 @@ def test_after_a_move_only_postgres_is_served(old, url, postgres, tmp_path):
     old.refuses_move(url, "Stop the server")
     old.namespace = server.new_namespace()
     server.kill()
+    old.refuses_to_serve("Bring that along with `sandur move-database`", f"--database-url={url}")
     assert tables(url) == []
 
     report = old.move(url)
@@ -123,6 +124,7 @@ def test_a_move_that_cannot_work_says_why_and_changes_nothing(old, url, tmp_path
     old.refuses_move("mysql://user:hunter2@127.0.0.1/db", "must start with postgres://")
     old.refuses_move(f"postgres://user:hunter2@127.0.0.1:{free_port()}/db", "Cannot reach")
     old.refuses_move(url.replace("@", "wrong@"), "password authentication failed")
+    old.refuses_move(f"{url}x", 'x" does not exist\n')
 
     for damage, cause, repair in [
         ("INSERT INTO roles VALUES ('x', 'a' || char(0))", 'Cannot copy the table "roles"', "DELETE FROM roles"),

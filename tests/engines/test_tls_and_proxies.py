@@ -75,6 +75,17 @@ def test_a_renewed_certificate_is_picked_up_but_half_of_one_is_not(start_sandur,
         assert silent.recv(1) == b""
 
 
+@pytest.mark.parametrize("joint", [b"", b"\n\xef\xbb\xbf"], ids=["no newline", "byte order mark"])
+def test_a_chain_joined_from_two_files_is_sent_whole(start_sandur, tmp_path, joint):
+    (cert, key), (issuer, _) = certificate(tmp_path, "ours"), certificate(tmp_path, "issuer")
+    parts = [cert.read_text().strip(), issuer.read_text().strip()]
+    cert.write_bytes(joint.join(part.encode() for part in parts))
+    server = start_sandur(f"--tls-cert={cert}", f"--tls-key={key}")
+    command = ["openssl", "s_client", "-showcerts", "-connect", f"127.0.0.1:{server.port}"]
+    shown = subprocess.run(command, input="", capture_output=True, text=True, timeout=60).stdout
+    assert [part in shown for part in parts] == [True, True], shown
+
+
 def test_settings_that_cannot_work_stop_the_start_and_show_no_key(tmp_path):
     (cert, key), (_, other_key) = certificate(tmp_path, "ours"), certificate(tmp_path, "other")
     for flags, cause in [
@@ -82,7 +93,10 @@ def test_settings_that_cannot_work_stop_the_start_and_show_no_key(tmp_path):
         ([f"--tls-cert={cert}", f"--tls-key={tmp_path}/none"], "Cannot read"),
         ([f"--tls-cert={key}", f"--tls-key={key}"], "--tls-cert: expected certificates"),
         ([f"--tls-cert={cert}", f"--tls-key={cert}"], "--tls-key: expected a private key"),
-        ([f"--tls-cert={cert}", f"--tls-key={other_key}"], "don't make a usable pair"),
+        (
+            [f"--tls-cert={cert}", f"--tls-key={other_key}"],
+            "don't make a usable pair. The key must be that of the first",
+        ),
         (["--path-prefix=/v1/x"], "routes of its own under /v1"),
         (["--path-prefix=https://example/catalog"], "expected a path"),
     ]:

@@ -62,6 +62,8 @@ def test_the_data_folder_backed_up_while_it_runs_and_restored(site, release, tmp
     only_in_the_wal = "/v1/default/namespaces/upkeep/properties"
     server.call("POST", only_in_the_wal, {"updates": {"backed": "up"}})
     run_documented("back-up-sqlite", tmp_path, DATA)
+    with pytest.raises(AssertionError, match="File exists"):
+        run_documented("back-up-sqlite", tmp_path, DATA)
     server.kill()
     shutil.rmtree(DATA)
 

@@ -42,6 +42,9 @@ async fn requests_commits_conversions_and_jobs_are_counted_under_labels_that_hol
         r#"sandur_commits_total{outcome="conflict"} 1"#,
         r#"sandur_conversion_duration_seconds_count{outcome="succeeded"} 2"#,
         r#"sandur_job_duration_seconds_count{kind="convert",outcome="succeeded"} 1"#,
+        r#"sandur_commits_total{outcome="failed"} 0"#,
+        r#"sandur_conversion_duration_seconds_count{outcome="failed"} 0"#,
+        r#"sandur_job_duration_seconds_count{kind="vacuum",outcome="failed"} 0"#,
     ];
     let text = assert_has(&server, &expected).await;
     assert!(!text.contains("private"), "{text}");

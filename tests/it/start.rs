@@ -22,6 +22,8 @@ async fn a_start_that_cannot_work_stops_with_one_line_that_names_the_cause() {
     let address = busy.local_addr().unwrap().to_string();
     refuses_to_start(site.serve().args(["--listen", &address]), &format!("Cannot listen on {address}"));
     refuses_to_start(site.serve().args(["--mount", "lake=nowhere"]), "--mount lake: Cannot open nowhere");
+    refuses_to_start(site.serve().args(["--log", "warning"]), r#"--log: "warning" is not a level"#);
+    refuses_to_start(site.serve().env("SANDUR_LOG", ""), r#"--log: "" is not a level"#);
     refuses_to_start(site.serve().args(["--mount", "lake"]), "NAME=LOCATION");
     refuses_to_start(site.serve().args(["--mount", "all=."]), "would expose");
     refuses_to_start(site.serve().args(["--database-url", "mysql://x"]), "postgres://");
@@ -54,6 +56,35 @@ async fn another_secret_key_is_refused() {
         site.serve().env("SANDUR_SECRET_KEY", format!("{}=", "A".repeat(43))),
         "SANDUR_SECRET_KEY",
     );
+}
+
+#[tokio::test]
+async fn a_missing_secret_key_is_not_replaced() {
+    let site = Site::new().await;
+    drop(site.start(&[]).await);
+    let key = site.path("data/secret.key");
+    std::fs::remove_file(&key).unwrap();
+    refuses_to_start(&mut site.serve(), "Put that file back");
+    assert!(!key.exists());
+}
+
+#[tokio::test]
+async fn a_data_folder_at_another_path_says_where_its_warehouse_is() {
+    let site = Site::new().await;
+    for _ in 0..2 {
+        assert!(!site.start(&[]).await.log().contains("The default warehouse"));
+    }
+    let old = site.path("data/warehouse");
+    std::fs::create_dir(site.path("moved")).unwrap();
+    std::fs::rename(site.path("data"), site.path("moved/data")).unwrap();
+    let log = || site.spawn(site.serve().current_dir(site.path("moved"))).log();
+    assert!(log().contains(&format!("{}, which doesn't exist", old.display())));
+    std::fs::create_dir_all(&old).unwrap();
+    assert!(log().contains(&format!(
+        "{}, not in {}",
+        old.display(),
+        site.path("moved/data/warehouse").display()
+    )));
 }
 
 #[tokio::test]

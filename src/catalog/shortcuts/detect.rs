@@ -132,7 +132,7 @@ impl Detector<'_> {
     /// Refuses what can't have been meant as a folder of tables. One that is still empty is fine.
     pub async fn expect_tables(&self, folder: &Location) -> Result<()> {
         let found = if self.table_at(folder).await?.is_some() {
-            "a single table. Link it with a `name`, or use the folder above it".to_owned()
+            "a single table. Use the folder above it, or make a shortcut with a `name`".to_owned()
         } else if self.sample_of_tables(folder).await?.is_some() {
             return Ok(());
         } else if let Some(found) = self.misplaced(folder).await? {

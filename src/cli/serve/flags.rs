@@ -11,6 +11,7 @@ use crate::cli::existing_location;
 use crate::cli::oidc::OidcFlags;
 use crate::error::{Error, Result, ensure};
 use crate::names::NamespaceName;
+use crate::secret::Secret;
 use crate::storage::Location;
 
 #[derive(Args)]
@@ -105,6 +106,12 @@ pub struct Flags {
     pub log_format: Option<LogFormat>,
     #[command(flatten)]
     pub oidc: OidcFlags,
+}
+
+pub(super) fn secret_variable(name: &str) -> Result<Option<Secret>> {
+    let text = std::env::var_os(name)
+        .map(|value| value.into_string().map_err(|_| Error::invalid(format!("{name} is not UTF-8"))));
+    Ok(text.transpose()?.map(Secret::from))
 }
 
 pub(super) fn mounts(given: &[String]) -> Result<Vec<(NamespaceName, Location)>> {

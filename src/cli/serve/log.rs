@@ -4,8 +4,9 @@ use std::io::IsTerminal;
 
 use clap::ValueEnum;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum LogFormat {
@@ -14,6 +15,13 @@ pub enum LogFormat {
 }
 
 pub(super) fn start(filter: &str, format: Option<LogFormat>) -> Result<()> {
+    // Any other bare word would be taken for a module's name, and silence all the rest.
+    for level in filter.trim_end_matches(',').split(',').filter(|part| !part.contains('=')) {
+        ensure!(
+            !level.is_empty() && level.parse::<LevelFilter>().is_ok(),
+            "--log: {level:?} is not a level. Use off, error, warn, info, debug or trace, alone or as MODULE=LEVEL"
+        );
+    }
     let filter = EnvFilter::try_new(filter).map_err(|error| Error::invalid(format!("--log: {error}")))?;
     // One logs whole requests with their signatures, the other the values of unknown parameters in a database's URL.
     let filter = ["s3s=off", "sqlx_postgres::options=off"]

@@ -3,6 +3,7 @@
 mod flags;
 mod listeners;
 mod log;
+mod stored;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -11,10 +12,11 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::flags::Flags;
+use self::flags::secret_variable;
 use self::listeners::Listener;
-use super::data_folder::{DataFolder, make_folder};
+use self::stored::{open_database, set_up_warehouse};
+use super::data_folder::DataFolder;
 use super::greeting::{SignIn, greeting};
-use super::{is_url, local_path};
 use crate::access::Access;
 use crate::catalog::{self, Capacity, Catalog};
 use crate::clock::SECOND_MS;
@@ -26,9 +28,6 @@ use crate::ingest::rows::RowService;
 use crate::inspect::Inspector;
 use crate::jobs::{Jobs, Runner};
 use crate::remote::Outbound;
-use crate::secret::{Secret, SecretKey};
-use crate::state::{Database, Db};
-use crate::storage::Location;
 use crate::upkeep::optimize::Optimizer;
 use crate::upkeep::schedules::Schedules;
 use crate::upkeep::vacuum::Cleaner;
@@ -139,41 +138,6 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
             Ok(())
         }
     }
-}
-
-fn secret_variable(name: &str) -> Result<Option<Secret>> {
-    let text = std::env::var_os(name)
-        .map(|value| value.into_string().map_err(|_| Error::invalid(format!("{name} is not UTF-8"))));
-    Ok(text.transpose()?.map(Secret::from))
-}
-
-async fn open_database(flags: &Flags, data: &DataFolder) -> Result<Db> {
-    let key = match secret_variable("SANDUR_SECRET_KEY")? {
-        Some(key) => SecretKey::parse(&key).map_err(|error| error.context("SANDUR_SECRET_KEY"))?,
-        None => data.secret_key()?,
-    };
-    let database = match &flags.database_url {
-        Some(url) => {
-            Database::Postgres(url.clone().into(), Duration::from_secs(flags.database_timeout_seconds))
-        }
-        None => Database::Sqlite(data.database()),
-    };
-    Db::open(&database, key).await
-}
-
-/// Without the flag, a warehouse that the database already has stays where it is.
-async fn set_up_warehouse(catalog: &Catalog, given: Option<&str>, data: &DataFolder) -> Result<()> {
-    let location = match given {
-        Some(url) if is_url(url) => {
-            let location = Location::parse(url)?;
-            location.local_path().map(make_folder).transpose()?;
-            location
-        }
-        Some(path) => make_folder(&local_path(path))?,
-        None if catalog.has_default_warehouse().await? => return Ok(()),
-        None => data.warehouse()?,
-    };
-    catalog.set_up_warehouse(&location).await
 }
 
 fn stop_on_signal() -> Result<CancellationToken> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ServerConfig, crypto};
+use tokio_rustls::rustls::{Error as TlsError, ServerConfig, crypto};
 
 use crate::error::{Error, Result};
 
@@ -62,8 +62,8 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut content))
         .map_err(|error| Error::invalid(format!("Cannot read {}: {error}", path.display())))?;
-    // A byte order mark would hide the first section, and leave a chain without its own certificate.
-    Ok(content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content).to_vec())
+    // The parser would skip a section that follows a byte order mark, or a file without a last newline.
+    Ok(String::from_utf8_lossy(&content).replace("-----BEGIN ", "\n-----BEGIN ").into_bytes())
 }
 
 /// The parser's own errors may quote the key, so they are left out.
@@ -78,7 +78,14 @@ fn acceptor_of([chain, key]: &[Vec<u8>; 2]) -> Result<TlsAcceptor> {
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| {
-            Error::invalid(format!("--tls-cert and --tls-key don't make a usable pair: {error}"))
+            let needed = match error {
+                TlsError::InconsistentKeys(_) => "The key must be that of the first certificate",
+                TlsError::InvalidCertificate(_) => {
+                    "The certificate must be X.509 version 3, with a subjectAltName"
+                }
+                _ => "The key must be ECDSA, Ed25519, or RSA of at least 2,048 bits",
+            };
+            Error::invalid(format!("--tls-cert and --tls-key don't make a usable pair. {needed} ({error})"))
         })?;
     Ok(Arc::new(config).into())
 }
