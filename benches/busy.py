@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from deltalake import DeltaTable
 
-from benches import fixtures, managed, wrk
+from benches import bulk, fixtures, managed, wrk
 from benches.figures import Figure, Target, check
 from benches.lab import Lab, run_job, signed_in
 from benches.sources import Sources
@@ -34,26 +34,44 @@ def during_translation(lab: Lab) -> Iterator[Figure]:
 
 
 def during_import(lab: Lab) -> Iterator[Figure]:
-    table = fixtures.delta_table(lab.fixtures, max(lab.size.files // 100, 10), 10)
-    server = Sources(lab, slow=False).server(on_disk=False)
-    source = Import(server, "sources")
-    review = source.review({"folder": table.folder.name})
-
-    def copy() -> None:
-        result = run_job(server, f"{source.route}/run", {"review-id": review["review-id"], "namespace": ["copy"]})
-        check(result["tables"][0]["rows"] == table.files * fixtures.ROWS_IN_FILE, f"Rows are missing: {result}")
-
-    yield _p99_during(lab, server, f"an import of {table.files:,} files", copy)
+    server, folder, size = lab.server(), lab.folder(), lab.size.busy_megabytes
+    written = bulk.write_in_folder(folder, size)
+    source = Import(server, server.connect(folder / "lake"))
+    request = {"review-id": source.review({"folder": "t"})["review-id"], "namespace": ["copy"]}
+    yield _p99_during(lab, server, f"an import of {size:,} MB", lambda: run_job(server, f"{source.route}/run", request))
+    bulk.check_contents(server, "copy.t", written)
 
 
 def during_optimize(lab: Lab) -> Iterator[Figure]:
+    yield _during_compaction(lab)
+    yield _during_clustering(lab)
+
+
+def _during_clustering(lab: Lab) -> Figure:
+    server, size = lab.server(), lab.size.busy_megabytes
+    name = f"{server.new_namespace()}.t"
+    written = bulk.write_managed(server, name, size, files=10)
+    route, request = f"{WAREHOUSE}/{table_path(name)}/optimize", {"cluster-by": ["x", "y"]}
+
+    def cluster() -> None:
+        result = run_job(server, route, request)
+        check(result["removed"]["files"] == result["before"]["data-files"], f"Files were left as they were: {result}")
+
+    figure = _p99_during(lab, server, f"clustering of {size:,} MB", cluster)
+    bulk.check_contents(server, name, written)
+    return figure
+
+
+def _during_compaction(lab: Lab) -> Figure:
     table = fixtures.delta_table(lab.fixtures, max(lab.size.files // 10, 10), 10)
     server, copy = lab.server(), lab.folder() / "t"
     shutil.copytree(table.folder, copy)
     server.connect(copy.parent, read_only=False)
     server.link("lake.t", copy)
     route = f"{WAREHOUSE}/{table_path('lake.t')}/optimize"
-    yield _p99_during(lab, server, f"an optimize of {table.files:,} files", lambda: run_job(server, route, {}))
+    figure = _p99_during(lab, server, f"compaction of {table.files:,} files", lambda: run_job(server, route, {}))
     optimized = DeltaTable(copy)
     rows, files = query_delta(optimized, "SELECT * FROM t").num_rows, len(optimized.file_uris())
     check(rows == table.files * fixtures.ROWS_IN_FILE and files < table.files, f"Left {rows} rows in {files} files")
+    server.kill()
+    return figure

@@ -1,6 +1,7 @@
 """Commits, beside plain PUTs of the same bytes."""
 
 import json
+import re
 import statistics
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from benches.lab import Client, Lab, megabytes, signed_in
 from benches.sizes import CLIENTS
 
 FLOODS = 4
+DEFAULT_MAX_REQUESTS = 1024
 MOST_OF_THE_STORE = Target(0.7, is_minimum=True)
 SET_OWN_PROPERTY = {"requirements": [], "updates": [{"action": "set-properties", "updates": {"c<client>": "<n>"}}]}
 
@@ -23,6 +25,10 @@ def _commit_from_each_client(lab: Lab, table: str) -> tuple[wrk.Totals, bytes]:
     names = [table.replace("<client>", str(client)) for client in range(CLIENTS)]
     for name in set(names):
         server.call("POST", tables, {"name": name, "schema": managed.SCHEMA})
+        # The file grows until its log is full, and the baseline must put one of the same size.
+        for n in range(lab.size.samples):
+            update = {"action": "set-properties", "updates": {"earlier": str(n)}}
+            server.call("POST", f"{tables}/{name}", {"requirements": [], "updates": [update]})
     lab.warm_up(server, f"{tables}/{names[0]}")
     headers = {**signed_in(server), "Content-Type": "application/json"}
     body = json.dumps(SET_OWN_PROPERTY).encode()
@@ -66,9 +72,10 @@ def beyond_capacity(lab: Lab) -> Iterator[Figure]:
     for _ in range(FLOODS):
         rounds.append(wrk.write(lab, server.url, signed_in(server), CLIENTS, "POST", f"{tables}/t<client>", body, each))
         peaks.append(megabytes(server.process.pid, peak=True))
-    counted = [line for line in server.request("GET", "/metrics").text.splitlines() if 'status="' in line]
-    check(all('status="20' in line or 'status="503"' in line for line in counted), f"Other statuses: {counted}")
+    statuses = set(re.findall(r'status="(\d+)"', server.request("GET", "/metrics").text))
+    check(statuses and all(each[0] == "2" or each == "503" for each in statuses), f"The statuses were {statuses}")
     refused = sum(totals.refused for totals in rounds) / sum(totals.answers for totals in rounds)
+    check(refused or lab.size.flood <= DEFAULT_MAX_REQUESTS, "No request was refused, so there was no overload")
     work = f"Peak memory after {FLOODS} floods of commits from {lab.size.flood:,} clients"
     yield Figure(work, peaks[-1], "MB", "after one", peaks[0], Target(1.5), f"{refused:.0%} got 503")
 

@@ -16,7 +16,6 @@ from benches.figures import Figure, Target, check
 from benches.lab import Client, Lab, signed_in
 from benches.sizes import CLIENTS
 from harness import paths
-from harness.process import unique_name
 from harness.sandur import Sandur
 
 PAGE = 100
@@ -53,14 +52,14 @@ def load(lab: Lab) -> Iterator[Figure]:
     body, _ = managed.checked_load(server, route, 100)
     lab.warm_up(server, route)
     ours = wrk.read(lab, server.url + route, signed_in(server), len(body))
-    target, remark = Target(0.25, is_minimum=True), f"{len(body) / 1e3:.0f} kB each"
-    yield Figure("Loads at 100 snapshots", ours.rate, "/s", "pgbench -S -M prepared", pgbench_rate(lab), target, remark)
+    baseline = ("pgbench -S -M prepared", pgbench_rate(lab), Target(0.25, is_minimum=True))
+    yield Figure("Loads at 100 snapshots", ours.rate, "/s", *baseline, f"{len(body) / 1e3:.0f} kB each")
     yield Figure("p99 of loads at 100 snapshots", ours.p99, "ms", "their median", ours.median, Target(5))
     # Loads of one table can share a query, and these can't.
     routes = [managed.register(server, 100) for _ in range(CLIENTS)]
     shortest = min(len(managed.checked_load(server, each, 100)[0]) for each in routes)
     apart = wrk.read_each(lab, server.url, routes, signed_in(server), shortest)
-    yield Figure(f"Loads of {CLIENTS} such tables", apart.rate, "/s", "of one table", ours.rate, None)
+    yield Figure(f"Loads of {CLIENTS} such tables", apart.rate, "/s", *baseline)
 
 
 def load_large(lab: Lab) -> Iterator[Figure]:
@@ -87,23 +86,27 @@ def load_large(lab: Lab) -> Iterator[Figure]:
 
 
 def many_tables(lab: Lab) -> Iterator[Figure]:
+    few, many = counts = lab.size.few_tables, lab.size.many_tables
+    catalogs = [(*_with_tables(lab, count), count) for count in counts]
+    listing = [_list_middle_page(lab, *catalog) for catalog in catalogs]
+    creating = _create_in_turns(lab, [(lab.client(server), route) for server, route, _ in catalogs])
+    for server, route, count in catalogs:
+        check(len(server.call("GET", route)["identifiers"]) == count + lab.size.samples, "Created tables are missing")
+    for work, (among_few, among_many) in (("List a page of 100", listing), ("Create a table", creating)):
+        yield Figure(f"{work} among {many:,} tables", among_many, "ms", f"among {few:,}", among_few, Target(1.5))
+
+
+def _with_tables(lab: Lab, count: int) -> tuple[Sandur, str]:
+    """A new server, and the route of its tables."""
     server = lab.server()
     route = f"/v1/default/namespaces/{server.new_namespace()}/tables"
     server.call("POST", route, {"name": "seed", "schema": managed.SCHEMA})
+    with psycopg.connect(lab.database_urls[server], autocommit=True) as database:
+        database.execute(COPY_SEED, (2, count))
+        database.execute("VACUUM ANALYZE")
+        database.execute("CHECKPOINT")
     lab.warm_up(server, f"{route}/seed")
-    few, many, present = lab.size.few_tables, lab.size.many_tables, 1
-    listing, creating = [], []
-    for count in (few, many):
-        with psycopg.connect(lab.database_urls[server], autocommit=True) as database:
-            database.execute(COPY_SEED, (present + 1, count))
-            database.execute("VACUUM ANALYZE")
-            database.execute("CHECKPOINT")
-        listing.append(_list_middle_page(lab, server, route, count))
-        creating.append(_create(lab, server, route))
-        present = count + lab.size.samples
-        check(len(server.call("GET", route)["identifiers"]) == present, "Created tables are missing")
-    for work, (among_few, among_many) in (("List a page of 100", listing), ("Create a table", creating)):
-        yield Figure(f"{work} among {many:,} tables", among_many, "ms", f"among {few:,}", among_few, Target(1.5))
+    return server, route
 
 
 def _list_middle_page(lab: Lab, server: Sandur, route: str, count: int) -> float:
@@ -116,8 +119,10 @@ def _list_middle_page(lab: Lab, server: Sandur, route: str, count: int) -> float
     return wrk.read(lab, server.url + page, signed_in(server), len(body)).median
 
 
-def _create(lab: Lab, server: Sandur, route: str) -> float:
+def _create_in_turns(lab: Lab, catalogs: list[tuple[Client, str]]) -> list[float]:
     """One client and a fixed number, so that the count of tables stays near what is stated."""
-    client = lab.client(server)
-    tables = ({"name": unique_name("t"), "schema": managed.SCHEMA} for _ in range(lab.size.samples))
-    return statistics.median(client.time("POST", route, table)[0] for table in tables)
+    turns = [
+        [client.time("POST", route, {"name": f"new{n}", "schema": managed.SCHEMA})[0] for client, route in catalogs]
+        for n in range(lab.size.samples)
+    ]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]

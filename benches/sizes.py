@@ -23,6 +23,8 @@ class Size:
     """That the `files` are spread over."""
     long_log: int
     scan_megabytes: int
+    busy_megabytes: int
+    """Imported or clustered beside loads."""
     import_megabytes: int
     bomb_megabytes: int
     """Of inflated metadata, which must be above the server's limit. 0 leaves that figure out."""
@@ -45,6 +47,7 @@ SIZES = {
         commits=4,
         long_log=30,
         scan_megabytes=2,
+        busy_megabytes=1,
         import_megabytes=1,
         bomb_megabytes=0,
         append_versions=6,
@@ -65,6 +68,7 @@ SIZES = {
         commits=20,
         long_log=1_500,
         scan_megabytes=50,
+        busy_megabytes=50,
         import_megabytes=50,
         bomb_megabytes=1_000,
         append_versions=300,
@@ -83,6 +87,7 @@ SIZES = {
         commits=100,
         long_log=50_000,
         scan_megabytes=1_000,
+        busy_megabytes=1_000,
         import_megabytes=2_000,
         bomb_megabytes=10_000,
         append_versions=5_000,

@@ -61,24 +61,31 @@ def first_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
 def next_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
     sources = Sources(lab, slow=slow)
     table = fixtures.delta_table(lab.fixtures, lab.size.files, lab.size.commits)
-    server = sources.server()
-    name = sources.link(server, table.folder)
-    first = sources.checked_load(server, name, table)
+    firsts, seconds = [], []
+    for repeats_left in reversed(range(lab.size.repeats)):
+        server = sources.server()
+        name = sources.link(server, table.folder)
+        firsts.append(sources.checked_load(server, name, table))
+        table.append(10)
+        seconds.append(sources.checked_load(server, name, table))
+        if repeats_left:
+            server.kill()
+    wait_for_footers(server)
 
-    def after(change: Callable[[], None], repeats: int) -> Cost:
+    def after(change: Callable[[], None]) -> Cost:
         costs = []
-        for _ in range(repeats):
+        for _ in range(min(lab.size.samples, 9)):
             change()
             costs.append(sources.checked_load(server, name, table))
         return median_low(costs)
 
-    costs = {"a 10-file commit, right after the first load": after(lambda: table.append(10), lab.size.repeats)}
-    wait_for_footers(server)
-    repeats = min(lab.size.samples, 9)
-    costs["a 10-file commit"] = after(lambda: table.append(10), repeats)
-    costs["a one-file delete"] = after(table.delete_one_file, repeats)
+    costs = {
+        "a 10-file commit, right after the first load": median_low(seconds),
+        "a 10-file commit": after(lambda: table.append(10)),
+        "a one-file delete": after(table.delete_one_file),
+    }
     for change, cost in costs.items():
-        yield _figure(sources, f"Next load after {change}", cost, "first load", first, 1 / 50)
+        yield _figure(sources, f"Next load after {change}", cost, "first load", median_low(firsts), 1 / 50)
 
 
 def unchanged_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
@@ -135,5 +142,5 @@ def first_delta_view(lab: Lab, *, slow: bool) -> Iterator[Figure]:
         return cost
 
     ours = median_low(through_gateway(count_files=repeat == 0) for repeat in range(lab.size.repeats))
-    theirs = _listing(sources, with_pyiceberg, files)
+    theirs = median_low(_listing(sources, with_pyiceberg, files) for _ in range(lab.size.repeats))
     yield _figure(sources, f"First Delta view of {files:,} Iceberg files", ours, "PyIceberg's plan_files", theirs, 0.5)

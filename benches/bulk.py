@@ -1,0 +1,58 @@
+"""Iceberg tables of many rows that don't compress."""
+
+import random
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.table import Table
+
+from benches.figures import check
+from harness.clients import pyiceberg_catalog
+from harness.sandur import Sandur
+
+PAYLOAD_BYTES = 100
+MEGABYTES_IN_FILE = 128
+
+Contents = tuple[int, int]
+"""The count of rows, and the sum of the first column."""
+
+
+def catalog_in(folder: Path) -> SqlCatalog:
+    return SqlCatalog("source", uri=f"sqlite:///{folder}/catalog.db", warehouse=f"file://{folder}/lake")
+
+
+def write_in_folder(folder: Path, total: int) -> Contents:
+    """`total` megabytes in eight partitions, in `lake/t`."""
+    catalog, noise = catalog_in(folder), random.Random(0)
+    catalog.create_namespace("db")
+    schema = pa.schema({"id": pa.int64(), "part": pa.int64(), "payload": pa.binary()})
+    table = catalog.create_table("db.t", schema, f"file://{folder}/lake/t")
+    table.update_spec().add_identity("part").commit()
+    for done in range(0, total, MEGABYTES_IN_FILE):
+        first, end = (size * 10**6 // PAYLOAD_BYTES for size in (done, min(done + MEGABYTES_IN_FILE, total)))
+        ids = pa.array(range(first, end), pa.int64())
+        payloads = [noise.randbytes(PAYLOAD_BYTES) for _ in range(first, end)]
+        table.append(pa.table([ids, pc.bit_wise_and(ids, 7), payloads], schema=schema))
+    return _contents(table)
+
+
+def write_managed(server: Sandur, name: str, total: int, files: int) -> Contents:
+    """`total` megabytes in one partition, with columns `x` and `y` to cluster by."""
+    noise, schema = random.Random(0), pa.schema({"x": pa.int64(), "y": pa.int64(), "payload": pa.binary()})
+    table, rows_in_file = pyiceberg_catalog(server).create_table(name, schema), total * 10**6 // files // PAYLOAD_BYTES
+    for _ in range(files):
+        x, y = ([noise.getrandbits(32) for _ in range(rows_in_file)] for _ in "xy")
+        table.append(pa.table([x, y, [noise.randbytes(PAYLOAD_BYTES) for _ in x]], schema=schema))
+    return _contents(table)
+
+
+def check_contents(server: Sandur, name: str, expected: Contents) -> None:
+    found = _contents(pyiceberg_catalog(server).load_table(name))
+    check(found == expected, f"{name} has a count and a sum of {found}, not {expected}")
+
+
+def _contents(table: Table) -> Contents:
+    column = table.scan(selected_fields=(table.schema().fields[0].name,)).to_arrow()[0]
+    return len(column), pc.sum(column).as_py()
