@@ -13,7 +13,7 @@ BACKGROUND = re.compile(
     r"|FROM dropped_tables WHERE expires_at|RETURNING cancel_requested"
 )
 # Read again when two seconds have passed.
-CACHED = re.compile(r"FROM (access_keys|clients|connections|credentials|grants)\b")
+CACHED = re.compile(r"FROM (access_keys|clients|connections|credentials|roles r JOIN grants)\b")
 SUBMIT_JOB, LEASE_JOB, WATCH_JOB = "INSERT INTO jobs", "UPDATE jobs SET status = 'running'", "SELECT * FROM jobs"
 END_ATTEMPT = ("UPDATE jobs SET status = 'queued'", "UPDATE jobs SET done")
 
