@@ -1,5 +1,6 @@
 """How long loads take while the server does heavy work."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 
@@ -18,10 +19,13 @@ def _p99_during(lab: Lab, server: Sandur, what: str, work: Callable[[], object])
     route = managed.register(server, 100)
     body, _ = managed.checked_load(server, route, 100)
     lab.warm_up(server, route)
-    quiet = wrk.read(lab, server.url + route, signed_in(server), len(body))
-    busy = wrk.read(lab, server.url + route, signed_in(server), len(body), during=work)
-    remark = f"{busy.rate:,.0f} /s for {busy.seconds:.1f} s"
-    return Figure(f"p99 of loads during {what}", busy.p99, "ms", "with no other work", quiet.p99, Target(5), remark)
+    os.sync()
+    before, busy, after = (
+        wrk.read(lab, server.url + route, signed_in(server), len(body), during) for during in (None, work, None)
+    )
+    # Writing large tables disturbs the machine for a while, and a slow baseline would flatter.
+    quiet, remark = min(before.p99, after.p99), f"{busy.rate:,.0f} /s for {busy.seconds:.1f} s"
+    return Figure(f"p99 of loads during {what}", busy.p99, "ms", "with no other work", quiet, Target(5), remark)
 
 
 def during_translation(lab: Lab) -> Iterator[Figure]:
