@@ -1,7 +1,9 @@
-"""Iceberg tables of many rows that don't compress."""
+"""Iceberg tables of many rows that don't compress, and the jobs that copy and rewrite them."""
 
 import random
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,8 +11,10 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.table import Table
 
 from benches.figures import check
+from benches.lab import run_job
 from harness.clients import pyiceberg_catalog
-from harness.sandur import Sandur
+from harness.imports import Import
+from harness.sandur import WAREHOUSE, Sandur, table_path
 
 PAYLOAD_BYTES = 100
 MEGABYTES_IN_FILE = 128
@@ -46,6 +50,25 @@ def write_managed(server: Sandur, name: str, total: int, files: int) -> Contents
         x, y = ([noise.getrandbits(32) for _ in range(rows_in_file)] for _ in "xy")
         table.append(pa.table([x, y, [noise.randbytes(PAYLOAD_BYTES) for _ in x]], schema=schema))
     return _contents(table)
+
+
+def reviewed_import(server: Sandur, folder: Path, total: int) -> Callable[[], None]:
+    """What then copies the table of `write_in_folder` to `copy.t`."""
+    source = Import(server, server.connect(folder / "lake"))
+    request = {"review-id": source.review({"folder": "t"})["review-id"], "namespace": ["copy"]}
+
+    def copy() -> None:
+        result = run_job(server, f"{source.route}/run", request)
+        check(result["tables"][0]["rows"] == total * 10**6 // PAYLOAD_BYTES, f"Rows are missing: {result}")
+
+    return copy
+
+
+def rewrite(server: Sandur, name: str, options: dict[str, Any]) -> Any:
+    """An optimize that must replace every file."""
+    result = run_job(server, f"{WAREHOUSE}/{table_path(name)}/optimize", options)
+    check(result["removed"]["files"] == result["before"]["data-files"], f"Files were left as they were: {result}")
+    return result
 
 
 def check_contents(server: Sandur, name: str, expected: Contents) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from deltalake import DeltaTable
 
@@ -11,7 +12,6 @@ from benches.figures import Figure, Target, check
 from benches.lab import Lab, run_job, signed_in
 from benches.sources import Sources
 from harness.clients import query_delta
-from harness.imports import Import
 from harness.sandur import WAREHOUSE, Sandur, table_path
 
 
@@ -40,9 +40,7 @@ def during_translation(lab: Lab) -> Iterator[Figure]:
 def during_import(lab: Lab) -> Iterator[Figure]:
     server, folder, size = lab.server(), lab.folder(), lab.size.busy_megabytes
     written = bulk.write_in_folder(folder, size)
-    source = Import(server, server.connect(folder / "lake"))
-    request = {"review-id": source.review({"folder": "t"})["review-id"], "namespace": ["copy"]}
-    yield _p99_during(lab, server, f"an import of {size:,} MB", lambda: run_job(server, f"{source.route}/run", request))
+    yield _p99_during(lab, server, f"an import of {size:,} MB", bulk.reviewed_import(server, folder, size))
     bulk.check_contents(server, "copy.t", written)
 
 
@@ -55,12 +53,7 @@ def _during_clustering(lab: Lab) -> Figure:
     server, size = lab.server(), lab.size.busy_megabytes
     name = f"{server.new_namespace()}.t"
     written = bulk.write_managed(server, name, size, files=10)
-    route, request = f"{WAREHOUSE}/{table_path(name)}/optimize", {"cluster-by": ["x", "y"]}
-
-    def cluster() -> None:
-        result = run_job(server, route, request)
-        check(result["removed"]["files"] == result["before"]["data-files"], f"Files were left as they were: {result}")
-
+    cluster = partial(bulk.rewrite, server, name, {"cluster-by": ["x", "y"]})
     figure = _p99_during(lab, server, f"clustering of {size:,} MB", cluster)
     bulk.check_contents(server, name, written)
     return figure

@@ -73,7 +73,7 @@ def beyond_capacity(lab: Lab) -> Iterator[Figure]:
         rounds.append(wrk.write(lab, server.url, signed_in(server), CLIENTS, "POST", f"{tables}/t<client>", body, each))
         peaks.append(megabytes(server.process.pid, peak=True))
     statuses = set(re.findall(r'status="(\d+)"', server.request("GET", "/metrics").text))
-    check(statuses and all(each[0] == "2" or each == "503" for each in statuses), f"The statuses were {statuses}")
+    check(statuses and all(each.startswith(("20", "503")) for each in statuses), f"The statuses were {statuses}")
     refused = sum(totals.refused for totals in rounds) / sum(totals.answers for totals in rounds)
     check(refused or lab.size.flood <= DEFAULT_MAX_REQUESTS, "No request was refused, so there was no overload")
     work = f"Peak memory after {FLOODS} floods of commits from {lab.size.flood:,} clients"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benches import bulk
 from benches.figures import Figure, Target, check
-from benches.lab import Lab, megabytes, run_job, timed
+from benches.lab import Lab, megabytes, timed
 from harness.imports import Import
 
 
@@ -42,9 +42,7 @@ def peaks(lab: Lab) -> Iterator[Figure]:
         yield _refuse_bomb(lab)
     server, folder, size = lab.server(on_disk=True), lab.folder(), lab.size.import_megabytes
     written = bulk.write_in_folder(folder, size)
-    source = Import(server, server.connect(folder / "lake"))
-    request = {"review-id": source.review({"folder": "t"})["review-id"], "namespace": ["copy"]}
-    ours, _ = timed(lambda: run_job(server, f"{source.route}/run", request))
+    ours, _ = timed(bulk.reviewed_import(server, folder, size))
     bulk.check_contents(server, "copy.t", written)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         theirs, their_peak, their_rows = pool.submit(copy_with_pyiceberg, folder).result()

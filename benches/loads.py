@@ -25,7 +25,7 @@ COPY_SEED = """
 WITH seed AS (SELECT * FROM entries WHERE name = 'seed'),
 copies AS (
     SELECT gen_random_uuid()::text AS id, 't' || md5(n::text) AS name, rtrim(folder, '/') AS folder, n
-    FROM seed, generate_series(%s::int, %s::int) n
+    FROM seed, generate_series(2, %s::int) n
 ),
 added AS (
     INSERT INTO entries SELECT copy.* FROM seed, copies, jsonb_populate_record(NULL::entries,
@@ -102,7 +102,7 @@ def _with_tables(lab: Lab, count: int) -> tuple[Sandur, str]:
     route = f"/v1/default/namespaces/{server.new_namespace()}/tables"
     server.call("POST", route, {"name": "seed", "schema": managed.SCHEMA})
     with psycopg.connect(lab.database_urls[server], autocommit=True) as database:
-        database.execute(COPY_SEED, (2, count))
+        database.execute(COPY_SEED, (count,))
         database.execute("VACUUM ANALYZE")
         database.execute("CHECKPOINT")
     lab.warm_up(server, f"{route}/seed")

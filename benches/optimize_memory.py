@@ -5,9 +5,8 @@ from functools import partial
 from typing import Any
 
 from benches import bulk
-from benches.figures import Figure, Target, check
-from benches.lab import Lab, megabytes, run_job, timed
-from harness.sandur import WAREHOUSE, table_path
+from benches.figures import Figure, Target
+from benches.lab import Lab, megabytes, timed
 
 WAYS: dict[str, dict[str, Any]] = {"compacting": {"rewrite-all": True}, "clustering": {"cluster-by": ["x", "y"]}}
 
@@ -20,9 +19,8 @@ def peaks(lab: Lab) -> Iterator[Figure]:
     for way, options in WAYS.items():
         server.restart()
         idle = megabytes(server.process.pid, peak=True)
-        milliseconds, result = timed(partial(run_job, server, f"{WAREHOUSE}/{table_path(name)}/optimize", options))
+        milliseconds, result = timed(partial(bulk.rewrite, server, name, options))
         peak = megabytes(server.process.pid, peak=True)
-        check(result["removed"]["files"] == result["before"]["data-files"], f"Files were left as they were: {result}")
         bulk.check_contents(server, name, written)
         work = f"Peak memory {way} {result['removed']['bytes'] / 1e6:,.0f} MB with a budget of {budget} MB"
         remark = f"in {milliseconds / 1000:.1f} s"

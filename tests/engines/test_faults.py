@@ -12,12 +12,11 @@ from harness.faults.matrix import Matrix
 from harness.faults.operations import OPERATIONS
 from harness.faults.relay import Kind
 from harness.faults.rig import Rig
-from harness.faults.trial import Outcome, judge, outcome_of
+from harness.faults.trial import CACHE_SECONDS, Outcome, judge, outcome_of
 from harness.postgres import Postgres
 from harness.sandur import error_message
 
 POOL_SIZE = 16
-CONNECTIONS_CACHED_SECONDS = 2
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +109,7 @@ def test_a_create_that_was_made_is_not_refused_when_its_answer_needs_the_databas
 
     def fail_once_made(request):
         if request.label.startswith("COMMIT"):
-            time.sleep(CONNECTIONS_CACHED_SECONDS + 0.1)
+            time.sleep(CACHE_SECONDS)
             made.append(request)
         return Kind.ERROR if made and request.label.startswith("SELECT") else None
 
