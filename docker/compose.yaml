@@ -70,8 +70,7 @@ services:
 
   bucket:
     build: *minio-build
-    # The server gets a user of its own that is denied MinIO's admin API. Otherwise this release would let a
-    # credential for one table make a key for all of them (GHSA-jjjj-jwhf-8rgr).
+    # The server gets a user of its own, which has no use for MinIO's admin API.
     entrypoint:
       - sh
       - -euc

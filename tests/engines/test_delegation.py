@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import subprocess
 import zlib
 from contextlib import closing
 
@@ -14,6 +15,7 @@ from deltalake import write_deltalake
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import SignError
 
+from harness import paths
 from harness.clients import DuckDb
 from harness.process import unique_name
 from harness.repaired import REPAIRED_ROWS, write_delta_needing_repairs
@@ -226,6 +228,16 @@ def test_a_credential_fails_on_a_sibling_table(server, bucket, folder):
     assert_denied(s3.copy_object, **own, CopySource=place(sibling))
     for prefix in ("", folder, f"{folder}2/"):
         assert_denied(s3.list_objects_v2, Bucket=name, Prefix=prefix)
+
+
+def test_a_credential_cannot_make_a_key(server, minio, bucket, tmp_path):
+    """This release of MinIO allows that unless the session's policy denies it (GHSA-jjjj-jwhf-8rgr)."""
+    config = create(server, f"{server.new_namespace()}.t", location=f"{bucket}/t")["storage-credentials"][0]["config"]
+    vended = ":".join(config[f"s3.{key}"] for key in ("access-key-id", "secret-access-key", "session-token"))
+    env = {"HOME": str(tmp_path), "MC_HOST_engine": f"http://{vended}@{minio.address}"}
+    new_key = [paths.cache() / "checkers/bin/mc", "admin", "accesskey", "create", "engine"]
+    refused = subprocess.run(new_key, env=env, capture_output=True, text=True, timeout=60)
+    assert refused.returncode != 0 and "Access Denied" in refused.stderr, refused.stderr
 
 
 @pytest.mark.parametrize("wildcard", ["*", "?", "${aws:username}"])

@@ -10,6 +10,7 @@ mod sts;
 mod trailer;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -40,6 +41,8 @@ pub(super) struct S3 {
     transport: Transport,
     /// Probed before the first write is signed without STS.
     pub(crate) enforcement: OnceCell<Enforcement>,
+    /// Known from the first session that its STS gives.
+    is_minio: AtomicBool,
 }
 
 /// Where requests go.
@@ -115,7 +118,14 @@ impl S3 {
             builder = encryption.configure(builder)?;
         }
         let client = service.client(builder, bucket, &transport)?;
-        Ok(Self { settings, service, client, transport, enforcement: OnceCell::new() })
+        Ok(Self {
+            settings,
+            service,
+            client,
+            transport,
+            enforcement: OnceCell::new(),
+            is_minio: AtomicBool::new(false),
+        })
     }
 
     pub fn client(&self) -> Arc<dyn ObjectStore> {

@@ -1,12 +1,15 @@
 //! Session credentials from STS, held to a set of folders by a session policy.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use chrono::{DateTime, Utc};
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use sandur_core::error::{Error, Result};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{S3, amazon_endpoint};
 use crate::Credential;
@@ -42,6 +45,16 @@ struct Session {
     expiration: DateTime<Utc>,
 }
 
+impl Session {
+    /// MinIO's token is a JWT that holds the policy. A proxy may replace the `Server` header, but not this.
+    fn is_from_minio(&self) -> bool {
+        let claims = self.session_token.split('.').nth(1);
+        let claims = claims.and_then(|claims| BASE64_URL_SAFE_NO_PAD.decode(claims).ok());
+        let claims = claims.and_then(|claims| serde_json::from_slice::<Value>(&claims).ok());
+        claims.is_some_and(|claims| claims.get("sessionPolicy").is_some())
+    }
+}
+
 impl S3 {
     pub fn has_sts(&self) -> bool {
         self.settings.sts != Some(false) && (self.settings.role_arn.is_some() || !self.service.is_amazon())
@@ -54,8 +67,28 @@ impl S3 {
                 _ => "The connection has no `s3.role-arn` to assume. Set one, or ask for remote signing",
             }));
         }
+        let is_minio = self.is_minio.load(Ordering::Relaxed);
+        let mut session = self.new_session(permits, is_minio).await?;
+        if !is_minio && session.is_from_minio() {
+            // That session lacks MinIO's own statement, so nobody gets it.
+            self.is_minio.store(true, Ordering::Relaxed);
+            session = self.new_session(permits, true).await?;
+        }
+        let expires_ms = session.expiration.timestamp_millis();
+        let config = [
+            (ACCESS_KEY_ID, session.access_key_id),
+            (SECRET_ACCESS_KEY, session.secret_access_key),
+            (SESSION_TOKEN, session.session_token),
+            ("s3.session-token-expires-at-ms", expires_ms.to_string()),
+        ];
+        Ok(Credential::new(config, expires_ms, "client.refresh-credentials-endpoint"))
+    }
+
+    async fn new_session(&self, permits: &[Permit], is_minio: bool) -> Result<Session> {
         // Long paths may leave no room for the patterns of delete files, without which all else still works.
-        let policy = self.session_policy(permits, true).or_else(|_| self.session_policy(permits, false))?;
+        let policy = self
+            .session_policy(permits, is_minio, true)
+            .or_else(|_| self.session_policy(permits, is_minio, false))?;
         let mut fields = vec![
             ("Action", "AssumeRole"),
             ("Version", "2011-06-15"),
@@ -75,18 +108,10 @@ impl S3 {
             .try_authorize(&mut request, None)
             .map_err(Error::internal)?;
         let session = self.transport.fetch(request).await.and_then(|answer| read_session(answer.body()));
-        let session = session.map_err(|error| {
+        session.map_err(|error| {
             let remedy = self.remedy_for(error.message());
             service_failed(error.context("STS AssumeRole failed"), remedy)
-        })?;
-        let expires_ms = session.expiration.timestamp_millis();
-        let config = [
-            (ACCESS_KEY_ID, session.access_key_id),
-            (SECRET_ACCESS_KEY, session.secret_access_key),
-            (SESSION_TOKEN, session.session_token),
-            ("s3.session-token-expires-at-ms", expires_ms.to_string()),
-        ];
-        Ok(Credential::new(config, expires_ms, "client.refresh-credentials-endpoint"))
+        })
     }
 
     fn remedy_for(&self, refusal: &str) -> &'static str {
@@ -100,7 +125,7 @@ impl S3 {
         "If the store has no STS, set `s3.sts` to false and ask for remote signing"
     }
 
-    fn session_policy(&self, permits: &[Permit], with_delete_files: bool) -> Result<String> {
+    fn session_policy(&self, permits: &[Permit], is_minio: bool, with_delete_files: bool) -> Result<String> {
         // Other partitions than `aws` show in the role's ARN, such as `arn:aws-us-gov:iam::…`.
         let partition = self.settings.role_arn.as_deref().and_then(|role| role.split(':').nth(1));
         let partition = if self.service.is_amazon() { partition.unwrap_or("aws") } else { "aws" };
@@ -142,6 +167,12 @@ impl S3 {
         if !logs.is_empty() {
             let actions = ["s3:PutObject", "s3:DeleteObject"];
             statements.push(json!({"Effect": "Deny", "Action": actions, "Resource": logs}));
+        }
+        if is_minio {
+            // Before 2025.10, a session may make itself a key without this policy unless that is denied
+            // (GHSA-jjjj-jwhf-8rgr). Only for MinIO, since Ceph refuses a policy with an action that it doesn't know.
+            // RustFS, whose tokens look alike, refuses a statement without a resource.
+            statements.push(json!({"Effect": "Deny", "Action": ["admin:*"], "Resource": ["arn:aws:s3:::*"]}));
         }
         if self.service.is_amazon() {
             // For buckets encrypted with KMS. It works only inside an S3 request that is allowed above.

@@ -2,6 +2,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures::StreamExt;
 use http::StatusCode;
 use sandur_core::clock::{HOUR_MS, format_ms, now_ms};
@@ -222,6 +224,44 @@ async fn wildcards_in_a_name_are_escaped_for_aws_and_refused_elsewhere() {
         assert_eq!(error.code(), Some("no-credentials"));
     }
     assert_eq!(sts.seen().len(), 1);
+}
+
+/// Its tokens are JWTs with the policy in `claim`. A key's id says whether that policy denies the admin API.
+async fn sts_with_jwts(claim: &'static str) -> Mock {
+    Mock::start(move |request| {
+        let policy = request.form()["Policy"].clone();
+        let id = if policy.contains("admin:") { "CONFINED" } else { "PLAIN" };
+        let claims = BASE64_URL_SAFE_NO_PAD.encode(json!({claim: policy}).to_string());
+        format!(
+            "<R><AssumeRoleResult><Credentials><AccessKeyId>{id}</AccessKeyId><SecretAccessKey>s\
+             </SecretAccessKey><SessionToken>e30.{claims}.c2ln</SessionToken>\
+             <Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></R>"
+        )
+    })
+    .await
+}
+
+#[tokio::test]
+async fn only_minio_is_asked_to_deny_its_admin_api() {
+    // The second claim is SeaweedFS's.
+    for (claim, key_id, requests) in [("sessionPolicy", "CONFINED", 3), ("spol", "PLAIN", 2)] {
+        let sts = sts_with_jwts(claim).await;
+        let connection = open(with_keys(&sts.url));
+        for folder in ["s3://b/t", "s3://b/u"] {
+            let credential = scope(&connection, &[(folder, false)]).vend().await.unwrap();
+            assert_eq!(credential.config["s3.access-key-id"].expose(), key_id);
+        }
+        assert_eq!(sts.seen().len(), requests);
+    }
+}
+
+#[tokio::test]
+async fn a_policy_without_room_for_that_denial_gives_no_credential() {
+    let sts = sts_with_jwts("sessionPolicy").await;
+    let folder = format!("s3://b/{}t", "abcdefghi/".repeat(88));
+    let error = scope(&open(with_keys(&sts.url)), &[(folder.as_str(), false)]).vend().await.unwrap_err();
+    assert!(error.message().contains("STS takes 2048"), "{error}");
+    assert_eq!(sts.seen().len(), 1, "the policy fits without the denial");
 }
 
 #[tokio::test]
