@@ -230,6 +230,62 @@ async fn doubtful_commits_are_asked_about_and_taken_only_on_an_answer() {
     }
 }
 
+/// Returns the tables' new files.
+async fn commit_together<const N: usize>(client: &Client, tables: [&str; N]) -> Vec<String> {
+    let changes = tables.map(|table| {
+        let mut change = set_property("k", &uuid::Uuid::new_v4().to_string());
+        change["identifier"] = json!({"namespace": ["ns"], "name": table});
+        change
+    });
+    let transaction = json!({"table-changes": changes.as_slice()});
+    client.post(&format!("{V1}/transactions/commit"), transaction).await.status_is(204);
+    let mut files = Vec::new();
+    for table in tables {
+        files.push(file_of(client, &route(table)).await);
+    }
+    files
+}
+
+#[tokio::test]
+async fn a_transaction_is_taken_whole_or_asked_about() {
+    let server = Server::with_namespace().await;
+    for table in ["whole1", "whole2", "cut", "unwritten", "idle", "busy", "tied", "forked"] {
+        server.create_table(table).await;
+    }
+    back_up(&server.site).await;
+
+    let whole = commit_together(&server, ["whole1", "whole2"]).await;
+    // A crash came before the second file was written.
+    commit_times(&server, &route("cut"), 1).await;
+    let acknowledged = file_of(&server, &route("cut")).await;
+    let cut = commit_together(&server, ["cut", "unwritten"]).await;
+    std::fs::remove_file(local(&json!(cut[1]))).unwrap();
+    // A later commit proves that this one was made.
+    let proven = commit_together(&server, ["idle", "busy"]).await;
+    commit_times(&server, &route("busy"), 1).await;
+    // Both files were written, but one table may have gone on without its own.
+    let tied = commit_together(&server, ["tied", "forked"]).await;
+    let sibling = plant_sibling(&tied[1]);
+    let site = restore(server).await;
+
+    let report = recover(&site, 1, "");
+    assert!(report.contains("4 changed, 0 failed, 3 to decide"), "{report}");
+    for (table, file) in [("whole1", &whole[0]), ("whole2", &whole[1]), ("idle", &proven[0])] {
+        finding(&report, "changed", &format!("default/ns.{table}"), file);
+    }
+    let choices = finding(&report, "to decide", "default/ns.cut", "2 tables, of which only 1");
+    assert_eq!(choices[..2], [format!("--take {}", cut[0]), format!("--take {acknowledged}")]);
+    let without = recover(&site, 1, &format!("--dry-run --take {sibling}"));
+    finding(&without, "to decide", "default/ns.tied", "transaction");
+
+    let report = recover(&site, 0, &format!("--take {acknowledged} --take {}", tied[1]));
+    finding(&report, "changed", "default/ns.tied", &tied[0]);
+    let server = site.start(&[]).await;
+    for (table, file) in [("cut", &acknowledged), ("tied", &tied[0]), ("forked", &tied[1])] {
+        assert_eq!(file_of(&server, &route(table)).await, *file);
+    }
+}
+
 #[tokio::test]
 async fn tables_that_were_made_dropped_restored_or_adopted_since_are_asked_about() {
     let server = Site::new().await.start(&["--undrop-seconds", "3600"]).await;

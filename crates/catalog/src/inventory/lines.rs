@@ -47,6 +47,10 @@ impl Line {
         self.earlier.first()
     }
 
+    pub fn earlier_files(&self) -> &[Location] {
+        &self.earlier
+    }
+
     /// Whether `file` is known to be an earlier version of this one.
     pub fn includes(&self, file: &Location) -> bool {
         self.earlier.iter().any(|earlier| earlier.name() == file.name())

@@ -8,6 +8,7 @@ use sandur_storage::Location;
 
 use super::answers::full_name;
 use super::survey::{Survey, describe, further_folders};
+use super::transactions::Transactions;
 use super::{Answer, Choice, Examined, Finding, Outcome, Recovery};
 use crate::adopt::adopted_ms;
 use crate::attempts::too_contended;
@@ -15,7 +16,7 @@ use crate::entry_type::EntryType;
 use crate::inventory::{Line, number_of, read_metadata};
 use crate::metadata::Metadata;
 use crate::properties::PROTECTED;
-use crate::versions::{EntryChange, Swap, Version};
+use crate::versions::{EntryChange, Swap, TransactionPart, Version};
 
 const WITHOUT_FILES: &str = "Its files are gone, as they are after a drop with purge";
 
@@ -69,24 +70,30 @@ fn continues(entry: &Entry, file: &Location, current: Option<&Line>, line: &Line
 }
 
 impl Recovery<'_> {
-    pub(super) async fn examine(&self, id: Id) -> Result<Examined> {
+    pub(super) async fn examine(&self, id: Id, transactions: Option<&Transactions>) -> Result<Examined> {
         let Some(entry) = self.catalog.db.entry(id).await? else { return Ok(Examined::default()) };
         let name = full_name(self.warehouse_of(&entry)?, &entry.identifier);
-        let mut folders: Vec<_> = entry.areas().map(|area| area.folder.clone()).collect();
+        let mut examined = Examined {
+            folders: entry.areas().map(|area| area.folder.clone()).collect(),
+            version: entry.pointer.as_ref().and_then(|pointer| Location::parse(&pointer.location).ok()),
+            ..Examined::default()
+        };
         let findings = if self.has(&Answer::Drop(id)) {
             self.drop_entry(&entry, &name).await
         } else if self.has(&Answer::Leave(entry.area.folder.clone())) {
             Ok(Vec::new())
         } else {
             match &entry.pointer {
-                Some(pointer) => Box::pin(self.examine_managed(&entry, pointer, &name, &mut folders)).await,
+                Some(pointer) => {
+                    Box::pin(self.examine_managed(&entry, pointer, &name, transactions, &mut examined)).await
+                }
                 None => Box::pin(self.examine_other(&entry, &name)).await,
             }
         };
         let findings = findings.unwrap_or_else(|error| {
             vec![Finding::new(Outcome::Failed, &name, error).with_choices(vec![leave(&entry)])]
         });
-        Ok(Examined { findings, folders })
+        Ok(Examined { findings, ..examined })
     }
 
     /// Protection doesn't stop this, since it may have been lifted after the backup.
@@ -168,13 +175,14 @@ impl Recovery<'_> {
         Ok(Some(Finding::new(Outcome::Asked, name, doubt).with_choices(choices)))
     }
 
-    /// Adds the folders that newer commits have moved the table to.
+    /// Fills in all of `examined` but its findings.
     async fn examine_managed(
         &self,
         entry: &Entry,
         pointer: &Pointer,
         name: &str,
-        folders: &mut Vec<Location>,
+        transactions: Option<&Transactions>,
+        examined: &mut Examined,
     ) -> Result<Vec<Finding>> {
         let file = Location::parse(&pointer.location)?;
         let current = self.current_metadata(entry, pointer).await?;
@@ -185,14 +193,18 @@ impl Recovery<'_> {
             return Ok(Vec::new());
         }
         let survey = self.survey(entry, current.map(|metadata| (file.clone(), metadata))).await?;
-        folders.extend(survey.reach.areas().map(|area| area.folder.clone()));
+        examined.folders.extend(survey.reach.areas().map(|area| area.folder.clone()));
+        examined.committed = Transactions::committed_in(&survey.lines);
         if let Some(picked) = self.picked_among(&survey) {
-            return Ok(vec![self.take(entry, &survey, picked, name).await?]);
+            let taken = self.take(entry, &survey, picked, name).await?;
+            examined.version = Some(picked.clone());
+            return Ok(vec![taken]);
         }
 
         let Candidates { newer, passed_over } = Candidates::of(&survey);
         let mut findings = Vec::new();
-        if let Some(doubt) = self.doubt(entry, &file, &survey, &newer).await? {
+        let doubt = self.doubt(entry, &file, &survey, &newer).await?;
+        if let Some(doubt) = doubt.or_else(|| transactions?.doubt_about(&newer.first()?.file)) {
             let mut choices = Vec::new();
             for line in &newer {
                 choices.extend(self.ways_to_take(entry, &file, &survey, line).await?);
@@ -200,7 +212,11 @@ impl Recovery<'_> {
             choices.extend([leave(entry), drop_it(entry)]);
             findings.push(Finding::new(Outcome::Asked, name, doubt).with_choices(choices));
         } else if let Some(line) = newer.first() {
-            findings.push(self.take(entry, &survey, &line.file, name).await?);
+            examined.awaits_others = transactions.is_none() && TransactionPart::of(&line.file).is_some();
+            if !examined.awaits_others {
+                findings.push(self.take(entry, &survey, &line.file, name).await?);
+            }
+            examined.version = Some(line.file.clone());
         }
         for line in passed_over {
             let details =
@@ -287,10 +303,11 @@ impl Recovery<'_> {
     ) -> Result<Vec<Choice>> {
         let newest = Answer::Take(line.file.clone());
         let facts = describe(entry, line);
-        let Some(damage) = self.damage_of(survey, line).await? else {
-            return Ok(vec![Choice::of(newest, facts)]);
+        let mut choices = match self.damage_of(survey, line).await? {
+            Some(damage) => vec![Choice::of(newest, format!("{facts}; can't be read whole: {damage}"))],
+            None if TransactionPart::of(&line.file).is_some() => vec![Choice::of(newest, facts)],
+            None => return Ok(vec![Choice::of(newest, facts)]),
         };
-        let mut choices = vec![Choice::of(newest, format_args!("{facts}; can't be read whole: {damage}"))];
         if let Some(previous) = line.previous_file().filter(|previous| previous.name() != file.name()) {
             choices.push(Choice::of(Answer::Take(previous.clone()), "the version before that one"));
         }

@@ -1,7 +1,8 @@
 //! Brings a catalog that was restored from a backup up to what storage holds.
 //!
 //! A table moves on by itself only along one line of commits that continues its version, ends after the backup, stays
-//! in its folders and has its files. Anything else that storage shows becomes a question, which an [`Answer`] settles.
+//! in its folders, has its files, and doesn't end in part of a transaction that other tables won't get. Anything else
+//! that storage shows becomes a question, which an [`Answer`] settles.
 //! Each change is complete by itself, so a run that was cut short is simply run again.
 //!
 //! No server may run meanwhile: a commit that is under way looks like one that the catalog has lost.
@@ -10,6 +11,7 @@ mod additions;
 mod answers;
 mod entries;
 mod survey;
+mod transactions;
 mod unowned;
 
 use std::collections::{HashMap, HashSet};
@@ -19,8 +21,10 @@ use sandur_core::error::{Error, Result};
 use sandur_state::access::Call;
 use sandur_state::{Entry, Id};
 use sandur_storage::Location;
+use uuid::Uuid;
 
 pub use self::answers::{Addition, Answer, Choice, Finding, Outcome, parse_time};
+use self::transactions::Transactions;
 use crate::Catalog;
 
 /// Each holds a hash of every file in its folders.
@@ -57,6 +61,12 @@ struct Examined {
     findings: Vec<Finding>,
     /// Its folders, with those that its newer commits have moved it to.
     folders: Vec<Location>,
+    /// The metadata file that it ends at.
+    version: Option<Location>,
+    /// It has not moved to `version` yet, since that depends on the other tables of a transaction.
+    awaits_others: bool,
+    /// The transactions that its files prove to be committed.
+    committed: HashSet<Uuid>,
 }
 
 impl Catalog {
@@ -75,11 +85,19 @@ impl Catalog {
         let ids = self.db.live_entry_ids().await?;
         let mut findings = Vec::new();
         let mut held = HashSet::<Location>::new();
-        let mut examined = stream::iter(&ids).map(|&id| recovery.examine(id)).buffered(TABLES_AT_ONCE);
-        while let Some(entry) = examined.try_next().await? {
-            findings.extend(entry.findings);
+        let mut transactions = Transactions::default();
+        let mut awaiting = Vec::new();
+        for (&id, entry) in ids.iter().zip(recovery.examine_all(&ids, None).await?) {
+            transactions.add_table(&entry.committed, entry.version.as_ref());
             held.extend(entry.folders);
+            if entry.awaits_others {
+                awaiting.push(id);
+            } else {
+                findings.extend(entry.findings);
+            }
         }
+        let examined_again = recovery.examine_all(&awaiting, Some(&transactions)).await?;
+        findings.extend(examined_again.into_iter().flat_map(|entry| entry.findings));
         // After the drops, which free their names.
         for answer in &options.answers {
             match answer {
@@ -98,6 +116,15 @@ impl Catalog {
 }
 
 impl Recovery<'_> {
+    /// `transactions` is known once every table has been examined.
+    async fn examine_all(&self, ids: &[Id], transactions: Option<&Transactions>) -> Result<Vec<Examined>> {
+        stream::iter(ids)
+            .map(|&id| self.examine(id, transactions))
+            .buffered(TABLES_AT_ONCE)
+            .try_collect()
+            .await
+    }
+
     fn has(&self, answer: &Answer) -> bool {
         self.answers.contains(answer)
     }

@@ -11,6 +11,7 @@ use crate::areas::{MAX_AREAS, outermost};
 use crate::folders::{Folders, Inherited, Purpose};
 use crate::inventory::{DeletionScope, Inventory, Line, Lines};
 use crate::metadata::Metadata;
+use crate::versions::TransactionPart;
 
 const COLUMNS_SHOWN: usize = 5;
 
@@ -114,6 +115,9 @@ pub(super) fn describe(entry: &Entry, line: &Line) -> String {
                 facts.push(format!("first columns {}", names.join(", ")));
             }
         }
+    }
+    if let Some(TransactionPart { transaction, count, .. }) = TransactionPart::of(&line.file) {
+        facts.push(format!("one of {count} commits in the transaction {transaction}"));
     }
     facts.extend(further_folders(entry, line).map(|folders| format!("gives the table {folders}")));
     facts.join("; ")

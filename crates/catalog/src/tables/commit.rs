@@ -25,7 +25,7 @@ use crate::entry_type::EntryType;
 use crate::folders::check_new_snapshots;
 use crate::metadata::Metadata;
 use crate::properties::asks_for_protection;
-use crate::versions::{Swap, Turn};
+use crate::versions::{Swap, Turn, name_as_transaction};
 
 const MAX_TABLES_IN_TRANSACTION: usize = 1000;
 
@@ -164,7 +164,8 @@ impl Catalog {
                 .iter()
                 .zip(parents)
                 .map(|(change, parent)| self.plan(call, warehouse, change, parent));
-            let swaps = try_join_all(planned.collect::<Vec<_>>()).await?;
+            let mut swaps = try_join_all(planned.collect::<Vec<_>>()).await?;
+            name_as_transaction(&mut swaps)?;
             let entries: Vec<_> = swaps.iter().map(|swap| swap.after.clone()).collect();
             let changes_nothing = matches!(&swaps[..], [Swap { version: None, .. }]);
             if changes_nothing || self.versions.swap(call, &swaps, &entries).await? {

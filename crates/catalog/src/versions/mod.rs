@@ -8,6 +8,7 @@ mod metadata_cache;
 mod publish;
 mod recent_commits;
 mod swap;
+mod transaction_part;
 
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ pub(crate) use self::publish::{EntryChange, Outcome};
 pub(crate) use self::recent_commits::Committed;
 use self::recent_commits::RecentCommits;
 pub(crate) use self::swap::{Swap, Version};
+pub(crate) use self::transaction_part::{TransactionPart, name_as_transaction};
 use crate::attempts::{MAX_SWAP_ATTEMPTS, too_contended};
 use crate::connections::Connections;
 use crate::documents::{Document, Loaded, compute};
