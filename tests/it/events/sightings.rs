@@ -71,6 +71,27 @@ async fn another_writers_delta_versions_become_events_once_each_whoever_sees_the
     assert_eq!(commits(&mut reader).await, ["0 -"], "the table was made anew");
 }
 
+/// The same number may now stand for other rows, as it does when a table is made anew up to the same version.
+#[tokio::test]
+async fn a_newest_commit_that_is_written_again_has_exactly_one_more_event() {
+    let server = Server::with_gateway(&[]).await;
+    let folder = server.delta_in_lake("t").await;
+    commit_to_delta(&folder, &[]);
+    commit_to_delta(&folder, &[]);
+    server.get(TABLE).await.ok();
+    let mut reader = Reader::from_now(&server, COMMITS).await;
+
+    std::fs::write(folder.join(commit_file(2)), r#"{"commitInfo":{}}"#).unwrap();
+    for _ in 0..2 {
+        server.get(TABLE).await.ok();
+        server.get(HISTORY).await.ok();
+    }
+    assert_eq!(commits(&mut reader).await, ["2 -"]);
+    commit_to_delta(&folder, &[]);
+    server.get(TABLE).await.ok();
+    assert_eq!(commits(&mut reader).await, ["3 -"]);
+}
+
 #[tokio::test]
 async fn sandurs_commits_to_a_folder_are_events_at_once_and_a_second_shortcut_finds_each_later() {
     let server = Server::with_gateway(&[]).await;
