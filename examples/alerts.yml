@@ -41,6 +41,13 @@ groups:
         annotations:
           summary: "The last run of {{ $value }} schedules or imports failed ({{ $labels.kind }})."
 
+      - alert: SandurJobGivenUp
+        expr: max(sandur_health_problems{kind="interrupted-job"}) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} jobs were given up, since the server kept stopping while they ran."
+
       - alert: SandurCertificateExpiring
         expr: sandur_health_problems{kind="expiring-certificate"} > 0
         labels:

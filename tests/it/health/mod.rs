@@ -14,10 +14,10 @@ use crate::support::*;
 const HEALTH: &str = "/admin/v1/warehouses/default/health";
 const EVERY_SECOND: [&str; 2] = ["--health-interval-seconds=1", "--health-tables-per-second=1000"];
 
-/// Each problem as `LIST NAME KIND CODE`, sorted. A schedule has no name.
+/// Each problem as `LIST NAME KIND CODE`, sorted. A schedule or a job has no name.
 fn lines_of(report: &Value) -> Vec<String> {
     let mut lines = Vec::new();
-    for list in ["tables", "folders", "schedules", "imports", "connections"] {
+    for list in ["tables", "folders", "schedules", "imports", "jobs", "connections"] {
         for item in report[list].as_array().unwrap() {
             let name = item["name"].as_str().or(item["namespace"][0].as_str()).unwrap_or("-");
             for problem in item["problems"].as_array().unwrap() {

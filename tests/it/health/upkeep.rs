@@ -1,6 +1,7 @@
-//! Mirrors, schedules and imports that fail, and tables that need optimize.
+//! Mirrors, schedules, imports and jobs that fail, and tables that need optimize.
 
 use super::*;
+use crate::recovery::run_sql;
 
 #[tokio::test]
 async fn tables_of_both_formats_need_optimize_until_they_get_it_unless_they_are_read_only() {
@@ -89,4 +90,38 @@ async fn failed_mirrors_schedules_and_refreshes_show_to_those_who_may_see_them_e
     let detach = async || server.post(&format!("{import}/detach"), detachment.clone()).await.status < 300;
     eventually("the copy is detached between two refreshes", detach).await;
     wait_for_problems(&server, &[]).await;
+}
+
+#[tokio::test]
+async fn a_job_that_was_given_up_shows_to_whoever_started_it_until_its_work_is_done() {
+    let server = Server::with_namespace().await;
+    let starter = new_client(&server, "starter").await;
+    let other = new_client(&server, "other").await;
+    for name in ["starter", "other"] {
+        server.create_table(name).await;
+        grant(&server, name, "manage", json!({})).await;
+    }
+    let vacuum = async |table: &str| {
+        let job =
+            starter.post(&format!("{W}/namespaces/ns/tables/{table}/vacuum?wait=true"), json!({})).await.ok();
+        assert_eq!(job["status"], "succeeded", "{job}");
+        job["id"].clone()
+    };
+    let id = vacuum("starter").await;
+    // As the fifth crash leaves it.
+    let cut_off = "UPDATE jobs SET status = 'running', attempt = 5, available_at = 0, finished_at = NULL, \
+                   outcome = NULL WHERE kind = 'vacuum'";
+    run_sql(&server.site, cut_off).await;
+
+    let expected = ["jobs - interrupted-job given-up"];
+    wait_for_problems(&starter, &expected).await;
+    wait_for_counts(&server, &[("interrupted-job", 1)]).await;
+    let report = server.get(HEALTH).await.ok();
+    assert_eq!((&report["jobs"][0]["id"], &report["jobs"][0]["kind"]), (&id, &json!("vacuum")));
+    assert!(problems(&other).await.is_empty());
+
+    vacuum("other").await;
+    assert_eq!(problems(&starter).await, expected);
+    vacuum("starter").await;
+    assert!(problems(&starter).await.is_empty());
 }

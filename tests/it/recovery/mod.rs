@@ -41,7 +41,7 @@ async fn connect_to_database(site: &Site) -> AnyConnection {
     AnyConnection::connect(site.database_url.as_ref().unwrap_or(&embedded)).await.unwrap()
 }
 
-async fn run_sql(site: &Site, statements: &str) {
+pub async fn run_sql(site: &Site, statements: &str) {
     let mut database = connect_to_database(site).await;
     database.execute(AssertSqlSafe(statements.to_owned())).await.unwrap();
     database.close().await.unwrap();

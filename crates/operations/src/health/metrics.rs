@@ -54,6 +54,7 @@ impl Health {
         set(ProblemKind::StoppedMirror, mirrors);
         set(ProblemKind::UnreadableFolder, self.db.troubled_folders().await?.len() as i64);
         set(ProblemKind::FailedImport, self.failed_imports().await?.len() as i64);
+        set(ProblemKind::InterruptedJob, self.interrupted_jobs().await?.len() as i64);
         set(ProblemKind::UnreachableConnection, self.db.troubled_connections().await?.len() as i64);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Finds what is wrong before a reader does, and reports it.
 //!
 //! [`Monitor`] looks at storage in the background and stores what it finds. [`Health`] reads only the database: those
-//! findings, and the last outcomes that conversions, mirrors, schedules and imports store themselves.
+//! findings, and the last outcomes that conversions, mirrors, schedules, imports and jobs store themselves.
 
 mod backlog;
 mod certificate;

@@ -16,12 +16,13 @@ pub enum ProblemKind {
     UnreadableFolder,
     FailedSchedule,
     FailedImport,
+    InterruptedJob,
     UnreachableConnection,
     ExpiringCertificate,
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::UnreadableTable,
         Self::FailedConversion,
         Self::StoppedMirror,
@@ -29,6 +30,7 @@ impl ProblemKind {
         Self::UnreadableFolder,
         Self::FailedSchedule,
         Self::FailedImport,
+        Self::InterruptedJob,
         Self::UnreachableConnection,
         Self::ExpiringCertificate,
     ];
@@ -49,6 +51,9 @@ impl ProblemKind {
             }
             Self::FailedImport => {
                 "Remove the cause and run or refresh the import again, or delete the import"
+            }
+            Self::InterruptedJob => {
+                "Find out why the server kept stopping while it ran, such as for lack of memory. Then start the same work again"
             }
             Self::UnreachableConnection => {
                 "Check the store, the network and the connection's credentials. Delete a connection that is no longer needed"

@@ -3,10 +3,10 @@
 use sandur_catalog::PageRequest;
 use sandur_catalog::convert::conversion_failure;
 use sandur_catalog::mirror::mirror_failure;
-use sandur_core::clock::format_ms;
+use sandur_core::clock::{DAY_MS, format_ms, now_ms};
 use sandur_core::error::Result;
 use sandur_state::access::{Call, Level};
-use sandur_state::{FailedImport, FailedSchedule, Id, Sweep, TroubledTable};
+use sandur_state::{FailedImport, FailedSchedule, Id, InterruptedJob, Sweep, TroubledTable};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -18,6 +18,8 @@ use crate::upkeep::schedules::schedule_failures;
 /// Of each list but that of tables, which is paged.
 const MAX_LISTED: usize = 1000;
 const MAX_FAILURES_OF_SCHEDULE: usize = 10;
+/// Some work can't be started again, as when its table is gone, and would otherwise be a problem for good.
+const INTERRUPTED_JOB_SHOWN_MS: i64 = 7 * DAY_MS;
 
 /// Each list has only what has a problem. All but `tables` are empty after the first page.
 #[derive(Default, Serialize, ToSchema)]
@@ -31,6 +33,7 @@ pub struct Report {
     folders: Vec<FolderProblems>,
     schedules: Vec<ScheduleProblems>,
     imports: Vec<NamedProblems>,
+    jobs: Vec<JobProblems>,
     connections: Vec<NamedProblems>,
     /// Those of the replica that answers. Only administrators get them.
     server: Vec<Problem>,
@@ -57,6 +60,14 @@ struct ScheduleProblems {
 }
 
 #[derive(Serialize, ToSchema)]
+struct JobProblems {
+    id: String,
+    /// Such as `optimize`.
+    kind: String,
+    problems: Vec<Problem>,
+}
+
+#[derive(Serialize, ToSchema)]
 struct NamedProblems {
     name: String,
     problems: Vec<Problem>,
@@ -77,6 +88,7 @@ impl Health {
             report.folders = self.folders(call, warehouse).await?;
             report.schedules = self.schedules(call, warehouse).await?;
             report.imports = self.imports(call, warehouse).await?;
+            report.jobs = self.jobs(call).await?;
             report.connections = self.connections(call).await?;
             if call.caller.is_admin {
                 report.server.extend(self.certificate_problem());
@@ -166,6 +178,30 @@ impl Health {
             }
         }
         Ok(failed)
+    }
+
+    /// Jobs belong to no warehouse.
+    async fn jobs(&self, call: &Call) -> Result<Vec<JobProblems>> {
+        let mut jobs = self.interrupted_jobs().await?;
+        jobs.retain(|job| call.caller.is_admin || job.created_by == call.caller.id);
+        let mut shown = Vec::new();
+        for job in jobs.into_iter().take(MAX_LISTED) {
+            let details = format!(
+                "The job kept being interrupted, and was given up at {}",
+                format_ms(job.finished_at_ms)
+            );
+            let problems = vec![Problem::new(ProblemKind::InterruptedJob, "given-up", &details)];
+            shown.push(JobProblems { id: job.id.to_string(), kind: job.kind, problems });
+        }
+        Ok(shown)
+    }
+
+    /// Those of all callers, oldest first.
+    pub(super) async fn interrupted_jobs(&self) -> Result<Vec<InterruptedJob>> {
+        let mut jobs = self.db.interrupted_jobs().await?;
+        jobs.retain(|job| job.finished_at_ms > now_ms() - INTERRUPTED_JOB_SHOWN_MS);
+        jobs.sort_by_key(|job| job.id);
+        Ok(jobs)
     }
 
     /// Connections belong to no warehouse.

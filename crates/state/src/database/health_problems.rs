@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::sql::{Row, sql};
 use super::{Db, Id};
+use crate::jobs::MAX_ATTEMPTS;
 
 /// A table of which something is stored as failed.
 pub struct TroubledTable {
@@ -46,6 +47,14 @@ pub struct FailedImport {
     pub connection: Id,
     pub last_run: Value,
     pub has_tables: bool,
+}
+
+/// A job that was given up, since it was cut off in its last attempt too.
+pub struct InterruptedJob {
+    pub id: Id,
+    pub kind: String,
+    pub created_by: String,
+    pub finished_at_ms: i64,
 }
 
 /// Of the problems that there can be as many of as there are tables, in all warehouses.
@@ -165,6 +174,24 @@ impl Db {
                 connection: row.id("connection_id")?,
                 last_run: row.json("last_run")?,
                 has_tables: row.get::<i64>("members")? > 0,
+            })
+        })
+        .await
+    }
+
+    /// Those whose work no later job has done, in no order.
+    pub async fn interrupted_jobs(&self) -> Result<Vec<InterruptedJob>> {
+        sql("SELECT id, kind, created_by, finished_at FROM jobs j WHERE status = 'failed' AND attempt > $1 \
+             AND NOT EXISTS (SELECT 1 FROM jobs later WHERE later.finished_at > j.finished_at \
+                 AND later.status = 'succeeded' AND later.kind = j.kind \
+                 AND COALESCE(later.subject, later.arguments) = COALESCE(j.subject, j.arguments))")
+        .bind(MAX_ATTEMPTS)
+        .all(&self.readers, |row| {
+            Ok(InterruptedJob {
+                id: row.id("id")?,
+                kind: row.get("kind")?,
+                created_by: row.get("created_by")?,
+                finished_at_ms: row.get("finished_at")?,
             })
         })
         .await

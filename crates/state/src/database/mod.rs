@@ -77,7 +77,8 @@ pub use garbage::Garbage;
 pub use grants::{Grant, Level, Object, ObjectName};
 pub use health_checks::{CheckTarget, Finding, FindingTopic, Sweep, SweepPosition};
 pub use health_problems::{
-    FailedImport, FailedSchedule, ProblemCounts, TroubledConnection, TroubledFolder, TroubledTable,
+    FailedImport, FailedSchedule, InterruptedJob, ProblemCounts, TroubledConnection, TroubledFolder,
+    TroubledTable,
 };
 pub use imports::{ImportRecord, StoredImport};
 pub use inherited::InheritedFiles;

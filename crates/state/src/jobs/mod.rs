@@ -12,6 +12,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use runner::MAX_ATTEMPTS;
 pub use runner::{Progress, Runner, renew_until_lost};
 use sandur_core::error::{Error, ErrorKind, Result};
 pub use schedule::Schedule;

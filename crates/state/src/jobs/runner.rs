@@ -25,7 +25,7 @@ const LEASE_MS: i64 = 20 * SECOND_MS;
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const RECORD_BACKOFF: ConstantBuilder = ConstantBuilder::new().with_delay(HEARTBEAT).without_max_times();
 /// Counts crashes, restarts and transient failures alike, so that no job can take the server down for ever.
-pub(super) const MAX_ATTEMPTS: i64 = 5;
+pub(crate) const MAX_ATTEMPTS: i64 = 5;
 
 type Handler = Box<dyn Fn(Value, Progress) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
 

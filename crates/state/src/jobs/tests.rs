@@ -4,7 +4,6 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::runner::MAX_ATTEMPTS;
 use super::*;
 use crate::{Database, JobStatus};
 
