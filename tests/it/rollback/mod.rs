@@ -2,6 +2,7 @@
 
 mod delta;
 mod protection;
+mod remote;
 
 use std::time::Duration;
 
