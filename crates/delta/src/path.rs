@@ -1,4 +1,4 @@
-//! Resolves and hashes the paths in a log.
+//! Resolves the paths in a log.
 
 use percent_encoding::percent_decode_str;
 use sandur_core::error::{Error, Result};
@@ -25,11 +25,6 @@ fn is_absolute(uri: &str) -> bool {
     let in_scheme = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '-' | '.');
     uri.starts_with('/')
         || first_segment.strip_suffix(':').is_some_and(|scheme| scheme.chars().all(in_scheme))
-}
-
-/// Takes the place of a location where millions are held. Hashes are stored, so this must never change.
-pub fn path_hash(location: &str) -> u128 {
-    murmur3::murmur3_x64_128(&mut location.as_bytes(), 0).unwrap_or_default()
 }
 
 #[cfg(test)]

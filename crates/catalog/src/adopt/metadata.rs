@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use sandur_convert::rules::to_delta::PARTITION_IDS;
 use sandur_core::clock::{DAY_MS, SECOND_MS, now_ms};
 use sandur_core::error::{Error, Result};
-use sandur_delta::table::Definition;
+use sandur_delta::table::{Definition, TOMBSTONE_RETENTION};
 use sandur_iceberg::manifest::ReadBudget;
 use sandur_iceberg::metadata::TableMetadata;
 use sandur_iceberg::name_mapping::NAME_MAPPING_PROPERTY;
@@ -101,7 +101,7 @@ fn set_properties(table: &mut TableMetadata, definition: &Definition) -> Result<
     if let Some(ids) = partition_ids.filter(|ids| !ids.is_empty()) {
         table.properties.insert(PARTITION_IDS.to_owned(), ids.join(","));
     }
-    if let Some(retention_ms) = definition.duration_ms("delta.deletedFileRetentionDuration") {
+    if let Some(retention_ms) = definition.duration_ms(TOMBSTONE_RETENTION) {
         table.properties.insert(RETENTION_SECONDS.to_owned(), (retention_ms / SECOND_MS).to_string());
     }
     // Its owner has said whether other tables use its files.

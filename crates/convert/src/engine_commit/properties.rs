@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use sandur_core::error::{Error, Result, ensure};
-use sandur_delta::table::{Definition, TRANSACTION_RETENTION};
+use sandur_delta::table::{Definition, TOMBSTONE_RETENTION, TRANSACTION_RETENTION};
 use sandur_delta::{Metadata, Protocol};
 use sandur_iceberg::name_mapping::NAME_MAPPING_PROPERTY;
 use sandur_iceberg::properties::MERGE_APPENDS;
@@ -29,8 +29,7 @@ const SWITCHES: [(&str, &str); 4] = [
     (TYPE_WIDENING, "typeWidening"),
     (VECTORS, "deletionVectors"),
 ];
-const DURATIONS: [&str; 3] =
-    ["delta.deletedFileRetentionDuration", "delta.logRetentionDuration", TRANSACTION_RETENTION];
+const DURATIONS: [&str; 3] = [TOMBSTONE_RETENTION, "delta.logRetentionDuration", TRANSACTION_RETENTION];
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 /// Merging would rewrite all of a large table's manifests in every commit, only for us to discard them.
 const MERGE_MANIFESTS: &str = "commit.manifest-merge.enabled";

@@ -9,13 +9,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::{Domain, Head, TRANSACTION_RETENTION};
+use super::{Domain, Head, TOMBSTONE_RETENTION, TRANSACTION_RETENTION};
 use crate::actions::write::write_line;
 use crate::actions::{RawAction, Subject};
 use crate::replay::{Batch, Everything};
 use crate::write::{CheckpointWriter, LAST_CHECKPOINT_PATH, Transaction, checkpoint_path};
 
-const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 const DEFAULT_TOMBSTONE_RETENTION_MS: i64 = 7 * DAY_MS;
 /// As in delta-rs. A checkpoint costs as much as the table has files.
 const DEFAULT_INTERVAL: u64 = 100;

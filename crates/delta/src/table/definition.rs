@@ -11,6 +11,7 @@ use uuid::Uuid;
 use crate::write::TableDefinition;
 use crate::{ColumnMapping, DataType, Field, Metadata, Primitive, Protocol, damaged_log};
 
+pub const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 pub const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
 /// Readers of the change data feed add these columns to a table's own.
 pub const FEED_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];

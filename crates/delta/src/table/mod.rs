@@ -29,7 +29,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::commit::{Change, NewFile, first_commit, first_commit_with};
-pub use self::definition::{Definition, FEED_COLUMNS, TRANSACTION_RETENTION, check_column_name};
+pub use self::definition::{
+    Definition, FEED_COLUMNS, TOMBSTONE_RETENTION, TRANSACTION_RETENTION, check_column_name,
+};
 pub use self::fence::READ_ONLY;
 pub use self::files::{LiveFile, RestoredFile, UpdatedFile};
 pub use self::recent::RecentWriter;

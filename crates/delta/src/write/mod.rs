@@ -18,8 +18,19 @@ pub const LAST_CHECKPOINT_PATH: &str = "_delta_log/_last_checkpoint";
 const ESCAPED_IN_PATHS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// The reserved characters that deltalake leaves as they are.
-const PLAIN_FOR_WRITERS: &str = "!$&'()+,;:@";
+/// Without the reserved characters that deltalake leaves as they are.
+const ESCAPED_FOR_WRITERS: &AsciiSet = &ESCAPED_IN_PATHS
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b';')
+    .remove(b':')
+    .remove(b'@');
 
 pub fn commit_path(version: u64) -> String {
     format!("_delta_log/{version:020}.json")
@@ -37,8 +48,5 @@ pub fn encode_path(relative: &str) -> String {
 /// As [`encode_path`], for a log that Delta writers commit to. deltalake spells the path anew in its `remove`
 /// action, which then removes nothing unless the `add` action has that very spelling.
 pub fn encode_path_for_writers(relative: &str) -> String {
-    let encoded = encode_path(relative);
-    PLAIN_FOR_WRITERS.chars().fold(encoded, |uri, plain| {
-        uri.replace(&format!("%{:02X}", u32::from(plain)), plain.encode_utf8(&mut [0; 4]))
-    })
+    utf8_percent_encode(relative, ESCAPED_FOR_WRITERS).to_string()
 }

@@ -13,6 +13,7 @@ fn an_encoded_path_leads_back_to_its_file() {
     let (folder, path) = (Location::parse("s3://b/t").unwrap(), "p=a b%2F+#?:é/f-1.parquet");
     assert_eq!(encode_path(path), "p=a%20b%252F%2B%23%3F%3A%C3%A9/f-1.parquet");
     assert_eq!(encode_path_for_writers("d/p=a+b%2B*(:)/f"), "d/p=a+b%252B%2A(:)/f");
+    assert_eq!(encode_path_for_writers("!$&'()+,;:@ #?[é"), "!$&'()+,;:@%20%23%3F%5B%C3%A9");
     assert_eq!(resolve(&folder, &encode_path(path)).unwrap(), folder.join(path).unwrap());
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
 use sandur_core::error::{Error, Result};
-use sandur_storage::Location;
+use sandur_storage::{Location, path_hash};
 
 use super::TableReader;
 use super::reader::Select;
@@ -66,7 +66,7 @@ impl FileWalk {
     /// Leaves the manifests of `snapshot` out of later visits. False if its list can't be read.
     pub async fn pass_over(&mut self, reader: &TableReader, snapshot: &SharedSnapshot) -> Result<bool> {
         match reader.with_new_budget().manifests(snapshot).await {
-            Ok(manifests) => self.seen.extend(manifests.iter().map(|manifest| hash(&manifest.path))),
+            Ok(manifests) => self.seen.extend(manifests.iter().map(|manifest| path_hash(&manifest.path))),
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => return Ok(false),
         }
@@ -74,7 +74,7 @@ impl FileWalk {
     }
 
     fn is_new(&mut self, path: &str) -> bool {
-        self.seen.insert(hash(path))
+        self.seen.insert(path_hash(path))
     }
 }
 
@@ -104,10 +104,6 @@ fn without_detours(path: &str) -> String {
         }
     }
     format!("{root}/{}", segments.join("/"))
-}
-
-fn hash(path: &str) -> u128 {
-    murmur3::murmur3_x64_128(&mut path.as_bytes(), 0).unwrap_or_default()
 }
 
 type Listed = (SharedSnapshot, Result<Vec<ManifestFile>>);

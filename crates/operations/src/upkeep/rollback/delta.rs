@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sandur_catalog::{DeltaBase, DeltaCommitter};
 use sandur_core::error::{Error, Result};
-use sandur_delta::table::{Change, Restore};
+use sandur_delta::table::{Change, Restore, TOMBSTONE_RETENTION};
 use sandur_delta::write;
 use sandur_table::commit::{Prepared, RetryPolicy, Transaction, commit};
 
@@ -72,7 +72,7 @@ impl Transaction<DeltaCommitter> for RestoreVersion<'_> {
         {
             let message = format!(
                 "The version needs {file}, which was removed longer ago than the table's \
-                 `delta.deletedFileRetentionDuration`, so another writer's VACUUM may be deleting it. If none runs, \
+                 `{TOMBSTONE_RETENTION}`, so another writer's VACUUM may be deleting it. If none runs, \
                  add \"force\": true"
             );
             return Err(Error::refused("beyond-retention", message));

@@ -4,19 +4,17 @@ use sandur_catalog::inventory::{DeletionScope, DeltaVersions};
 use sandur_catalog::shortcuts::Format;
 use sandur_catalog::{DeltaBase, DeltaCommitter};
 use sandur_core::error::{Error, Result};
-use sandur_delta::table::Definition;
+use sandur_delta::table::{Definition, TOMBSTONE_RETENTION};
 
 use super::options::DEFAULT_RETENTION_MS;
 use super::reserved::ReservedPaths;
 use super::{Run, TableFiles, refuse_if_gc_disabled};
 
-const RETENTION: &str = "delta.deletedFileRetentionDuration";
-
 pub(super) async fn mark_files(run: &Run, scope: &DeletionScope) -> Result<TableFiles> {
     let definition = newest_version(run).await?.head.definition().clone();
     let own_retention_ms = own_retention_ms(&definition)?;
-    if definition.metadata.property(RETENTION).is_some() {
-        run.options.check_at_least(own_retention_ms, &format!("the table's {RETENTION}"))?;
+    if definition.metadata.property(TOMBSTONE_RETENTION).is_some() {
+        run.options.check_at_least(own_retention_ms, &format!("the table's {TOMBSTONE_RETENTION}"))?;
     }
     let partition_names = definition.metadata.partition_columns.clone();
     let reserved = ReservedPaths { format: Format::Delta, owns_change_data: true, partition_names };
@@ -40,10 +38,12 @@ async fn newest_version(run: &Run) -> Result<DeltaBase> {
 }
 
 fn own_retention_ms(definition: &Definition) -> Result<i64> {
-    let Some(value) = definition.metadata.property(RETENTION) else { return Ok(DEFAULT_RETENTION_MS) };
-    definition.duration_ms(RETENTION).ok_or_else(|| {
+    let Some(value) = definition.metadata.property(TOMBSTONE_RETENTION) else {
+        return Ok(DEFAULT_RETENTION_MS);
+    };
+    definition.duration_ms(TOMBSTONE_RETENTION).ok_or_else(|| {
         let message = format!(
-            "The table property {RETENTION} is {value:.40}. Set it to something like `interval 7 days`"
+            "The table property {TOMBSTONE_RETENTION} is {value:.40}. Set it to something like `interval 7 days`"
         );
         Error::refused("invalid-retention", message)
     })
