@@ -190,9 +190,14 @@ def test_readers_of_both_formats_equal_the_model_after_every_turn_and_race(
             table.assert_rows(history.expected(), f"after turn {number}: {[step.__name__ for step in steps]}")
 
         everything = {"retention-seconds": 0, "orphan-retention-seconds": 0, "force": True}
-        assert sandur.call("POST", f"{table.admin_route}/vacuum?wait=true", everything)["status"] == "succeeded"
+        job = sandur.call("POST", f"{table.admin_route}/vacuum?wait=true", everything)
+        assert job["status"] == "succeeded", job
+        assert job["result"]["files-too-young"] == job["result"]["files-not-owned"] == 0, job
         table.assert_rows(history.expected(), "after a vacuum")
         stored = sandur.minio.files(table.location) if sandur.minio else map(str, tmp_path.rglob("*.*"))
         # PyArrow marks folders on S3 with empty objects, which a vacuum leaves.
         left = [path for path in stored if "_delta_log" not in path and not path.endswith((".bin", "/"))]
-        assert sorted(map(basename, left)) == sorted(map(basename, table.delta().file_uris()))
+        live = sorted(map(basename, table.delta().file_uris()))
+        extra = [path for path in left if basename(path) not in live]
+        deleted = [path for path in job["result"]["deleted"] if basename(path) in map(basename, extra)]
+        assert sorted(map(basename, left)) == live, f"Left: {extra}. Of those, reported as deleted: {deleted}"
