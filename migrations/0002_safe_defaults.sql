@@ -226,3 +226,5 @@ CREATE INDEX imports_failed ON imports (name) WHERE last_run LIKE '%"status":"fa
 
 -- Whether it was saved without a test, since it may not list its folder.
 ALTER TABLE connections ADD COLUMN skips_test BIGINT NOT NULL DEFAULT 0;
+
+CREATE INDEX jobs_failed ON jobs (attempt) WHERE status = 'failed';

@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a target reports a fault")]
 
+mod additions;
 mod delta_log;
+mod event_ids;
 mod listings;
 mod locations;
 mod manifests;
@@ -17,8 +19,10 @@ use sandur_core::fuzz::blamed_on_input;
 
 type Target = fn(&[u8]) -> Result<()>;
 
-const TARGETS: [(&str, Target); 12] = [
+const TARGETS: [(&str, Target); 14] = [
+    ("additions", additions::run),
     ("delta-log", delta_log::run),
+    ("event-ids", event_ids::run),
     ("expressions", sandur_iceberg::expression::fuzz::run),
     ("footers", sandur_delta::fuzz::read_footer),
     ("listings", listings::run),
