@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from harness.faults.database import PING
-from harness.faults.matrix import Matrix
-from harness.faults.operations import OPERATIONS
+from harness.faults.database import PING, SWAP_POINTERS
+from harness.faults.injector import Injector
+from harness.faults.matrix import WORST_FAULT, Matrix, sampled_cases
+from harness.faults.operations import OPERATIONS, Commit
 from harness.faults.relay import Kind
 from harness.faults.rig import Rig
 from harness.faults.trial import CACHE_SECONDS, Outcome, judge, outcome_of
@@ -94,6 +95,17 @@ def test_the_judge_notices_a_lost_event_and_an_invented_one(rig):
             database.execute(change_newest, [wrong_type])
             with pytest.raises(AssertionError, match="The events of"):
                 commit.check_events()
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_commit_is_made_by_one_statement_whose_answer_the_matrix_always_loses(rig, keyed):
+    commit, injector = Commit(rig, "t", keyed=keyed), Injector()
+    with rig.ruled_by(injector):
+        answer = commit.send()
+    assert judge(commit, answer)
+    [swap] = [step for step in injector.steps if "UPDATE entries" in step.label]
+    assert swap.label.startswith(SWAP_POINTERS)
+    assert (swap, WORST_FAULT) in sampled_cases(injector.steps, "any seed")
 
 
 def test_the_judge_takes_no_conflict_for_an_answer(rig):

@@ -1,6 +1,6 @@
 //! When a mirror's rounds run: after each commit that this replica takes, and whenever one is due.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use sandur_core::clock::{SECOND_MS, now_ms};
@@ -61,12 +61,34 @@ impl Mirrors {
 
     async fn follow_commits(&self) {
         loop {
-            for committed in self.versions.recent_commits().take().await {
-                let mirrors = self.clone();
-                tokio::spawn(async move { log_failure(mirrors.follow_commit(committed).await) });
-            }
+            let commits = self.versions.recent_commits().take().await;
+            tokio::spawn(self.clone().follow_mirrored(commits));
             tokio::time::sleep(COMMIT_BATCH).await;
         }
+    }
+
+    /// Few tables have a mirror, so one query sorts out the others.
+    async fn follow_mirrored(self, commits: HashSet<Committed>) {
+        let mut tables = Vec::new();
+        for committed in commits {
+            match committed {
+                Committed::Table(table) => tables.push(table),
+                Committed::Folder(_) => self.start_following(committed),
+            }
+        }
+        if tables.is_empty() {
+            return;
+        }
+        let mirrored = self.db.mirrored_among(&tables).await;
+        for &table in mirrored.iter().flatten() {
+            self.start_following(Committed::Table(table));
+        }
+        log_failure(mirrored.map(drop));
+    }
+
+    fn start_following(&self, committed: Committed) {
+        let mirrors = self.clone();
+        tokio::spawn(async move { log_failure(mirrors.follow_commit(committed).await) });
     }
 
     async fn follow_commit(&self, committed: Committed) -> Result<()> {

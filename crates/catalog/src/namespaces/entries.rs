@@ -22,14 +22,14 @@ impl Namespaces {
         entry_type: EntryType,
         level: Level,
     ) -> Result<Entry> {
-        let (key, query) =
-            ((warehouse.to_owned(), identifier.clone()), self.db.entry_named(warehouse, identifier));
-        let stored = if is_bucket_name(warehouse) { self.lookups.read(key, query).await? } else { None };
+        let stored =
+            if is_bucket_name(warehouse) { self.db.entry_named(warehouse, identifier).await? } else { None };
         let found = match stored {
             Some(entry) if call.caller.sees(&entry.lineage) => Some(entry),
             stored => {
                 let mark = |error: Error| if stored.is_some() { error.into_denial() } else { error };
-                let warehouse = self.warehouse(call, warehouse).await.map_err(mark)?;
+                // Boxed, so that it doesn't enlarge the future of every load.
+                let warehouse = Box::pin(self.warehouse(call, warehouse)).await.map_err(mark)?;
                 match stored {
                     None if entry_type == EntryType::Table => {
                         self.discover_table(call, &warehouse, identifier).await?

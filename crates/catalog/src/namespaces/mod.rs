@@ -14,10 +14,10 @@ mod watch;
 use std::sync::Arc;
 
 use sandur_core::error::{Error, ErrorKind, Result, ensure};
-use sandur_core::names::{Identifier, NamespaceName};
+use sandur_core::names::NamespaceName;
 use sandur_state::access::{Call, Level};
 use sandur_state::events::{EventType, NewEvent};
-use sandur_state::{Db, Entry, Id, Namespace, Properties, Tx, Warehouse};
+use sandur_state::{Db, Id, Namespace, Properties, Tx, Warehouse};
 use sandur_storage::Location;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ pub(crate) use self::watch::refuse_if_unmounted;
 use crate::areas::default_area;
 use crate::connections::Connections;
 use crate::folders::Folders;
-use crate::locks::{Queues, SharedReads};
+use crate::locks::Queues;
 use crate::paging::{Page, PageRequest};
 use crate::properties::check_protection;
 use crate::versions::Versions;
@@ -94,9 +94,6 @@ async fn ensure_level(
     Ok((namespace, is_new))
 }
 
-/// By warehouse and name.
-type Lookups = SharedReads<Result<Option<Entry>>, (String, Identifier)>;
-
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Namespaces {
@@ -104,7 +101,6 @@ pub struct Namespaces {
     connections: Arc<Connections>,
     versions: Arc<Versions>,
     folders: Arc<Folders>,
-    lookups: Arc<Lookups>,
     /// Held while a look that outlasted its listing goes on. By namespace and folder.
     late_looks: Arc<Queues<(), (Id, Location)>>,
 }
@@ -116,7 +112,7 @@ impl Namespaces {
         versions: Arc<Versions>,
         folders: Arc<Folders>,
     ) -> Self {
-        Self { db, connections, versions, folders, lookups: Arc::default(), late_looks: Arc::default() }
+        Self { db, connections, versions, folders, late_looks: Arc::default() }
     }
 
     /// Fails unless the caller holds `level` on the namespace.

@@ -1,4 +1,4 @@
-//! The one function that changes a table or view in the database.
+//! The only code that changes a table or view in the database.
 
 use sandur_core::clock::{SECOND_MS, now_ms};
 use sandur_core::error::{Error, Result};
@@ -80,7 +80,7 @@ impl Outcome {
 
 impl Versions {
     /// Makes `change`, with its events and the claims on folders that go with it, as part of `tx`. Without one it
-    /// commits at once, and on Postgres in a single statement if only a pointer moves.
+    /// commits at once.
     #[sandur_core::boxed]
     pub(crate) async fn publish<'a>(
         &self,
@@ -91,19 +91,28 @@ impl Versions {
         if let Some(tx) = tx {
             return self.write_change(tx, call, change).await;
         }
-        if let EntryChange::Version { before: Some(before), after, document } = change
-            && moves_only_the_pointer(before, after)
-        {
-            let event = version_event(call, Some(before), after, document).await?;
-            let moved = self.db.move_pointer(after, event).await?;
-            return Ok(if moved { Outcome::Published } else { Outcome::Stale });
-        }
         let mut tx = self.db.begin().await?;
         let outcome = self.write_change(&mut tx, call, change).await?;
         if outcome.is_published() {
             tx.commit().await?;
         }
         Ok(outcome)
+    }
+
+    /// Commits a change that only moves a pointer, and `outcome` for a repeat of the request, in one statement with
+    /// other such changes. False if nothing was done, for whatever reason: [`Self::publish`] then decides.
+    pub(super) async fn publish_in_batch(
+        &self,
+        call: &Call,
+        change: EntryChange<'_>,
+        outcome: &(impl serde::Serialize + Sync),
+    ) -> Result<bool> {
+        let EntryChange::Version { before: Some(before), after, document } = change else { return Ok(false) };
+        if !moves_only_the_pointer(before, after) {
+            return Ok(false);
+        }
+        let event = version_event(call, Some(before), after, document).await?;
+        self.db.move_pointer_in_batch(after, event, call.receipt(), outcome).await
     }
 
     async fn write_change(&self, tx: &mut Tx, call: &Call, change: EntryChange<'_>) -> Result<Outcome> {
@@ -230,6 +239,8 @@ impl Versions {
 
 fn moves_only_the_pointer(before: &Entry, after: &Entry) -> bool {
     before.pointer.is_some()
+        && before.kind == after.kind
+        && before.shortcut == after.shortcut
         && before.lineage == after.lineage
         && before.identifier == after.identifier
         && before.areas().eq(after.areas())

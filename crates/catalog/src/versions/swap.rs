@@ -168,8 +168,10 @@ impl Versions {
         swaps: &[Swap],
         outcome: &(impl serde::Serialize + Sync),
     ) -> Result<bool> {
-        if let ([swap], None) = (swaps, call.receipt()) {
-            return Ok(self.publish(call, swap.change(), None).await?.is_published());
+        if let [swap] = swaps
+            && self.publish_in_batch(call, swap.change(), outcome).await?
+        {
+            return Ok(true);
         }
         let mut in_order: Vec<_> = swaps.iter().collect();
         in_order.sort_by_cached_key(|swap| swap.lock_order());

@@ -10,9 +10,12 @@ use sandur_core::secret::{Secret, SecretKey};
 use sqlx::migrate::{Migrate, MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, Connection, Executor, SqlSafeStr};
 
+use super::batches::Batches;
 use super::errors::{cause_of, failed};
 use super::exclusive::{Sharing, admit_to_postgres, lock_folder, refuse_earlier_release};
+use super::lookups::Lookup;
 use super::move_marker::{refuse_if_moved, setting};
+use super::pointer_swaps::PointerSwap;
 use super::pool::{CONNECT_TIMEOUT, Pool, Session};
 use super::postgres::{Host, PrimaryPool, connect_to_primary};
 use super::sql::sql;
@@ -84,6 +87,8 @@ pub struct Db {
     pub(super) readers: Pool,
     /// On SQLite a single connection, so that writers queue here instead of polling its lock.
     pub(super) writers: Pool,
+    pub(super) lookups: Batches<Lookup>,
+    pub(super) pointer_swaps: Batches<PointerSwap>,
     pub(super) key: SecretKey,
     begin: &'static str,
     /// The embedded database's folder, locked for as long as a clone of this lasts.
@@ -107,7 +112,7 @@ impl Db {
     /// As [`Self::open`], but for [`Self::check_key`].
     pub(super) async fn attach(database: &Database, key: SecretKey, sharing: Sharing) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let db = match database {
+        let (readers, writers, begin, folder_lock) = match database {
             Database::Sqlite(path) => {
                 let url = sqlite_url(path)?;
                 let folder_lock = lock_folder(path, sharing).await?.map(Arc::new);
@@ -116,9 +121,7 @@ impl Db {
                 refuse_if_moved(&mut connection).await?;
                 connection.close().await.map_err(failed)?;
                 let pool = |size| Pool::sqlite(&url, size, SQLITE_PRAGMAS);
-                let readers = pool(SQLITE_READERS)?;
-                let writers = pool(1)?.for_writing();
-                Self { readers, writers, key, begin: "BEGIN IMMEDIATE", _folder_lock: folder_lock }
+                (pool(SQLITE_READERS)?, pool(1)?.for_writing(), "BEGIN IMMEDIATE", folder_lock)
             }
             Database::Postgres(url, statement_timeout) => {
                 let hosts = Host::all_in(url)?;
@@ -135,10 +138,13 @@ impl Db {
                 connection.close().await.map_err(failed)?;
                 let pool = PrimaryPool::new(hosts, primary, *statement_timeout, &admission);
                 let readers = Pool::postgres(pool, *statement_timeout);
-                Self { writers: readers.for_writing(), readers, key, begin: "BEGIN", _folder_lock: None }
+                let writers = readers.for_writing();
+                (readers, writers, "BEGIN", None)
             }
         };
-        Ok(db)
+        let lookups = Batches::start(readers.clone());
+        let pointer_swaps = Batches::start(writers.clone());
+        Ok(Self { readers, writers, lookups, pointer_swaps, key, begin, _folder_lock: folder_lock })
     }
 
     /// Also gives the key what it needs for the hashes that were stored before a rotation.

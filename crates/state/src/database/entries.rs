@@ -6,10 +6,8 @@ use sandur_core::names::{Identifier, NamespaceName, check_new_name};
 use sandur_storage::Location;
 use serde::{Deserialize, Serialize};
 
-use super::events::change;
 use super::sql::{Row, Sql, sql};
 use super::{Area, Db, Id, Shortcut, StoredConversion, Tx};
-use crate::events::NewEvent;
 
 /// Who decides an entry's current version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +39,7 @@ impl Kind {
     }
 
     pub(super) fn of(row: &Row) -> Result<Self> {
-        let kind = row.get::<String>("kind")?;
+        let kind = row.get::<&str>("kind")?;
         Self::ALL.into_iter().find(|known| known.as_str() == kind).ok_or_else(damaged)
     }
 }
@@ -167,12 +165,21 @@ impl Entry {
     }
 }
 
+/// What [`entry`] reads, of the entry `e`, its namespace `n` and its conversion `c`.
+macro_rules! entry_columns {
+    () => {
+        "e.id, e.name, e.kind, e.areas, e.metadata_location, e.metadata_hash, e.shortcut, e.revision, \
+         e.approved_roots, e.protected, n.path, n.lineage, c.revision AS conversion_revision, c.output, c.record"
+    };
+}
+pub(super) use entry_columns;
+
 macro_rules! select_entries {
     ($rest:literal) => {
         sql(concat!(
-            "SELECT e.id, e.name, e.kind, e.areas, e.metadata_location, e.metadata_hash, e.shortcut, e.revision, \
-             e.approved_roots, e.protected, n.path, n.lineage, c.revision AS conversion_revision, c.output, c.record \
-             FROM entries e JOIN namespaces n ON n.id = e.namespace_id \
+            "SELECT ",
+            entry_columns!(),
+            " FROM entries e JOIN namespaces n ON n.id = e.namespace_id \
              LEFT JOIN conversions c ON c.entry_id = e.id ",
             $rest
         ))
@@ -187,13 +194,11 @@ fn damaged() -> Error {
     Error::internal("A stored table is damaged, or was written by a newer Sandur")
 }
 
-fn entry(row: &Row) -> Result<Entry> {
+pub(super) fn entry(row: &Row) -> Result<Entry> {
     let kind = Kind::of(row)?;
     let mut areas = row.json::<Vec<Area>>("areas")?.into_iter();
-    let identifier = Identifier {
-        namespace: NamespaceName::from_path(&row.get::<String>("path")?)?,
-        name: row.get("name")?,
-    };
+    let identifier =
+        Identifier { namespace: NamespaceName::from_path(row.get::<&str>("path")?)?, name: row.get("name")? };
     let above: Vec<Id> = row.json("lineage")?;
     let entry = Entry::new(row.id("id")?, &above, identifier, kind, areas.next().ok_or_else(damaged)?);
     let pointer = row.get::<Option<String>>("metadata_location")?.zip(row.get("metadata_hash")?);
@@ -216,19 +221,6 @@ fn entry(row: &Row) -> Result<Entry> {
 }
 
 impl Db {
-    /// The one query of a load.
-    pub async fn entry_named(&self, warehouse: &str, identifier: &Identifier) -> Result<Option<Entry>> {
-        select_entries!(
-            "WHERE n.warehouse_id = (SELECT id FROM warehouses WHERE name = $1) \
-             AND n.path = $2 AND e.name = $3 AND e.state = 'live'"
-        )
-        .bind(warehouse)
-        .bind(identifier.namespace.path())
-        .bind(identifier.name.as_str())
-        .optional(&self.readers, entry)
-        .await
-    }
-
     pub async fn entry(&self, id: Id) -> Result<Option<Entry>> {
         select_entries!("WHERE e.id = $1 AND e.state = 'live'").id(id).optional(&self.readers, entry).await
     }
@@ -354,24 +346,6 @@ impl Db {
         let lists = sql("SELECT e.id, e.approved_roots, n.lineage FROM entries e \
                          JOIN namespaces n ON n.id = e.namespace_id WHERE e.approved_roots IS NOT NULL");
         Ok(lists.all(&self.readers, roots_of_table).await?.concat())
-    }
-
-    /// As [`Tx::swap_entry`], [`Tx::record`] and a commit, for a live entry of which only the pointer changed. On
-    /// Postgres it is one statement.
-    pub async fn move_pointer(&self, entry: &Entry, event: NewEvent) -> Result<bool> {
-        let swap = change!(
-            "UPDATE entries SET metadata_location = $3, metadata_hash = $4, revision = $2, protected = $5 \
-             WHERE id = $1 AND revision = $2 - 1 AND state = 'live'",
-            [6, 7, 8, 9, 10]
-        );
-        let bind = |swap: Sql| {
-            swap.id(entry.id)
-                .bind(entry.revision)
-                .bind(entry.pointer.as_ref().map(|pointer| pointer.location.clone()))
-                .bind(entry.pointer.as_ref().map(|pointer| pointer.hash.clone()))
-                .bind(i64::from(entry.protected))
-        };
-        self.change_with_events(swap, bind, vec![event]).await
     }
 }
 

@@ -20,6 +20,12 @@ pub(super) fn is_read_only(error: &sqlx::Error) -> bool {
     error.as_database_error().and_then(|cause| cause.code()).is_some_and(|code| code == "25006")
 }
 
+/// Whether Postgres refused a value, as data or by a constraint, and so undid the statement.
+pub(super) fn is_refused_value(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|cause| cause.code());
+    code.is_some_and(|code| code.starts_with("22") || code.starts_with("23"))
+}
+
 /// Without the line of Postgres's own source, which sqlx appends.
 pub(super) fn cause_of(error: &sqlx::Error) -> String {
     error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned())

@@ -7,9 +7,10 @@
 
 use sandur_core::clock::now_ms;
 use sandur_core::error::{Error, Result};
+use serde::Serialize;
 
 use super::sql::{Row, Sql, sql};
-use super::{Db, Tx};
+use super::{Db, Id, Tx};
 use crate::events::{Event, EventId, NewEvent};
 
 /// The most rows that one statement numbers or deletes.
@@ -42,13 +43,31 @@ macro_rules! change {
 }
 pub(super) use change;
 
-fn bind_event(statement: Sql, event: &NewEvent) -> Sql {
-    statement
-        .bind(hex::encode(rand::random::<[u8; 8]>()))
-        .bind(now_ms())
-        .bind(event.event_type.as_str())
-        .optional_id(event.warehouse)
-        .json(&event.content)
+/// What is stored of a new event.
+#[derive(Serialize)]
+pub(super) struct EventRow {
+    tag: String,
+    recorded_at: i64,
+    event_type: &'static str,
+    warehouse: Option<Id>,
+    content: String,
+}
+
+impl EventRow {
+    pub fn of(event: &NewEvent) -> Result<Self> {
+        Ok(Self {
+            tag: hex::encode(rand::random::<[u8; 8]>()),
+            recorded_at: now_ms(),
+            event_type: event.event_type.as_str(),
+            warehouse: event.warehouse,
+            content: serde_json::to_string(&event.content).map_err(Error::internal)?,
+        })
+    }
+}
+
+fn bind_event(statement: Sql, event: &NewEvent) -> Result<Sql> {
+    let EventRow { tag, recorded_at, event_type, warehouse, content } = EventRow::of(event)?;
+    Ok(statement.bind(tag).bind(recorded_at).bind(event_type).optional_id(warehouse).bind(content))
 }
 
 fn event_id(row: &Row) -> Result<EventId> {
@@ -73,7 +92,7 @@ impl Tx {
     /// Call it after the change's own statements, so that it follows the events of whoever those waited for.
     #[sandur_core::boxed]
     pub async fn record(&mut self, event: NewEvent) -> Result<()> {
-        bind_event(sql(change!(@insert 1, 2, 3, 4, 5)), &event).run(self.connection()).await.map(drop)
+        bind_event(sql(change!(@insert 1, 2, 3, 4, 5)), &event)?.run(self.connection()).await.map(drop)
     }
 }
 
@@ -88,7 +107,7 @@ impl Db {
         if let [event] = &events[..]
             && self.writers.is_postgres()
         {
-            return Ok(bind_event(bind(sql(change.with_event)), event).run(&self.writers).await? == 1);
+            return Ok(bind_event(bind(sql(change.with_event)), event)?.run(&self.writers).await? == 1);
         }
         let mut tx = self.begin().await?;
         if bind(sql(change.alone)).run(tx.connection()).await? != 1 {

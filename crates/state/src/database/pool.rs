@@ -1,7 +1,7 @@
 //! Connections to the database. Getting one and each statement on it have a timeout.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use sandur_core::error::Result;
@@ -13,12 +13,12 @@ use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use super::connection::{Connection, Statement};
-use super::errors::{failed, is_read_only, unconfirmed};
+use super::errors::{failed, is_read_only, is_refused_value, unconfirmed};
 use super::move_marker::refuse_if_moved;
 use super::postgres::{PrimaryPool, REQUIRE_WRITABLE};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const PING_AFTER_IDLE: Duration = Duration::from_secs(1);
+pub(super) const PING_AFTER_IDLE: Duration = Duration::from_secs(1);
 /// No limit: SQLite has no network connection that could hang, and a retry would only wait for the same lock.
 const SQLITE_STATEMENT_TIMEOUT: Duration = Duration::MAX;
 
@@ -97,6 +97,11 @@ impl Pool {
         matches!(self.connections, Connections::Postgres(_))
     }
 
+    /// Whether a connection that was taken at this time may lead to a server that is no longer the primary.
+    pub fn was_demoted_since(&self, since: Instant) -> bool {
+        matches!(&self.connections, Connections::Postgres(pool) if pool.demotion.is_since(since))
+    }
+
     pub async fn session(&self) -> Result<Session> {
         let connection = match &self.connections {
             Connections::Sqlite(pool) => Connection::Sqlite(pool.acquire().boxed().await.map_err(failed)?),
@@ -108,6 +113,7 @@ impl Pool {
             connection: Some(connection),
             statement_timeout: self.statement_timeout,
             used_to: self.used_to,
+            has_refused_value: false,
         })
     }
 
@@ -140,9 +146,15 @@ pub(super) struct Session {
     connection: Option<Connection>,
     statement_timeout: Duration,
     used_to: Use,
+    has_refused_value: bool,
 }
 
 impl Session {
+    /// Whether the last statement failed because of one of its values. It then had no effect.
+    pub fn has_refused_value(&self) -> bool {
+        self.has_refused_value
+    }
+
     pub async fn begin(&mut self, begin: &'static str) -> Result<()> {
         // First, so that a caller who gives up halfway leaves no transaction open.
         self.used_to = Use::Transaction;
@@ -202,6 +214,7 @@ impl Session {
 
     fn close_unless_answered<T>(&mut self, answer: Result<sqlx::Result<T>, Elapsed>) -> sqlx::Result<T> {
         let answer = answer.unwrap_or_else(|_| Err(timed_out(self.statement_timeout)));
+        self.has_refused_value = answer.as_ref().is_err_and(is_refused_value);
         match &answer {
             Err(error) if error.as_database_error().is_some() => {
                 self.connection.iter().for_each(|it| it.report(error))

@@ -24,6 +24,16 @@ pub struct Receipt {
     stored: AtomicBool,
 }
 
+#[derive(Serialize)]
+pub(super) struct ReceiptRow {
+    caller: String,
+    idempotency_key: String,
+    fingerprint: String,
+    /// Sealed, since an outcome may hold a new secret.
+    sealed_outcome: String,
+    expires_at: i64,
+}
+
 pub(super) fn label(caller: &str, key: &str) -> String {
     format!("receipt {caller} {key}")
 }
@@ -42,21 +52,41 @@ impl Receipt {
         label(&self.caller, &self.key)
     }
 
-    /// False if the key has an outcome already. Sealed, since an outcome may hold a new secret.
+    pub(super) fn row(
+        &self,
+        key: &SecretKey,
+        outcome: Result<&impl Serialize, &Error>,
+    ) -> Result<ReceiptRow> {
+        Ok(ReceiptRow {
+            caller: self.caller.clone(),
+            idempotency_key: self.key.clone(),
+            fingerprint: key.stored_hash(self.fingerprint.clone()),
+            sealed_outcome: key.seal(&self.label(), &Outcome(outcome))?,
+            expires_at: now_ms() + (RECEIPT_LIFETIME_HOURS + 1) * HOUR_MS,
+        })
+    }
+
+    /// Call it once its row has been committed together with the request's effect.
+    pub(super) fn mark_stored(&self) {
+        self.stored.store(true, Ordering::Relaxed);
+    }
+
+    /// False if the key has an outcome already.
     async fn insert(
         &self,
         on: impl Into<On<'_>>,
         key: &SecretKey,
         outcome: Result<&(impl Serialize + Sync), &Error>,
     ) -> Result<bool> {
+        let row = self.row(key, outcome)?;
         let inserted =
             sql("INSERT INTO receipts (caller, idempotency_key, fingerprint, sealed_outcome, expires_at) \
                             VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING")
-            .bind(self.caller.as_str())
-            .bind(self.key.as_str())
-            .bind(key.stored_hash(self.fingerprint.clone()))
-            .bind(key.seal(&self.label(), &Outcome(outcome))?)
-            .bind(now_ms() + (RECEIPT_LIFETIME_HOURS + 1) * HOUR_MS);
+            .bind(row.caller)
+            .bind(row.idempotency_key)
+            .bind(row.fingerprint)
+            .bind(row.sealed_outcome)
+            .bind(row.expires_at);
         Ok(inserted.run(on).await? == 1)
     }
 }
@@ -76,7 +106,7 @@ impl Tx {
             }
         }
         self.commit().await?;
-        receipt.inspect(|receipt| receipt.stored.store(true, Ordering::Relaxed));
+        receipt.inspect(|receipt| receipt.mark_stored());
         Ok(outcome)
     }
 }

@@ -22,7 +22,7 @@ pub(super) struct Sql {
     text: &'static str,
 }
 
-fn span_of(text: &'static str) -> Span {
+pub(super) fn span_of(text: &'static str) -> Span {
     let span = Span::client(text.split_ascii_whitespace().next().unwrap_or_default());
     span.set_text("db.query.text", text);
     span
@@ -113,11 +113,16 @@ impl Row {
     }
 
     pub fn id(&self, column: &str) -> Result<Id> {
-        self.get::<String>(column)?.parse().map_err(Error::internal)
+        self.get::<&str>(column)?.parse().map_err(Error::internal)
     }
 
     pub fn optional_id(&self, column: &str) -> Result<Option<Id>> {
         self.get::<Option<String>>(column)?.map(|id| id.parse().map_err(Error::internal)).transpose()
+    }
+
+    /// Which element of a list the row is for, from 0, in a query `WITH ORDINALITY`.
+    pub fn position(&self) -> Result<usize> {
+        usize::try_from(self.get::<i64>("ordinality")? - 1).map_err(Error::internal)
     }
 
     pub fn location(&self, column: &str) -> Result<Location> {
@@ -126,7 +131,7 @@ impl Row {
 
     /// SQL's NULL reads as JSON's.
     pub fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
-        serde_json::from_str(self.get::<Option<String>>(column)?.as_deref().unwrap_or("null"))
+        serde_json::from_str(self.get::<Option<&str>>(column)?.unwrap_or("null"))
             .map_err(|error| Error::internal(format_args!("The stored column {column} is damaged: {error}")))
     }
 }

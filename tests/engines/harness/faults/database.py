@@ -10,6 +10,8 @@ from harness.faults.relay import Conversation, Relay, Request, read_exactly
 CONNECT, PREPARE, PING = "(connect)", "(prepare)", "(ping)"
 # What a statement starts with that stores its event too. Its label is that of the change.
 WITH_EVENT = "WITH changed AS ("
+# What the statement starts with that moves the pointers of a batch of commits.
+SWAP_POINTERS = "WITH swaps AS"
 
 # Postgres itself makes the error, so that the transaction is left as after a real one.
 FAILURE = b"DO $$ BEGIN RAISE io_error; END $$\0"
@@ -41,7 +43,7 @@ class FaultyDatabase(Relay):
                     label = CONNECT
             # The client waits for an answer after a sync, a simple query or a password, and ends with X.
             if kind in b"SQpX":
-                changes_rows = label.startswith(("INSERT", "UPDATE", "DELETE"))
+                changes_rows = label.startswith(("INSERT", "UPDATE", "DELETE", SWAP_POINTERS))
                 is_final = label == "COMMIT" or (changes_rows and not in_transaction)
                 yield Request("database", " ".join(label.split()), content, changes_rows or is_final, is_final)
                 in_transaction = label == "BEGIN" or (in_transaction and label not in ("COMMIT", "ROLLBACK"))

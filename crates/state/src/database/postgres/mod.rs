@@ -40,6 +40,10 @@ impl Demotion {
         }
     }
 
+    pub fn is_since(&self, since: Instant) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|time| time >= since)
+    }
+
     fn is_within(&self, age: Duration) -> bool {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|time| time.elapsed() <= age)
     }
