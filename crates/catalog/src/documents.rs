@@ -20,6 +20,12 @@ use crate::metadata::Metadata;
 const INLINE_BYTES: usize = 256 << 10;
 /// The parsed and compressed forms that a document may come to hold, as a multiple of its JSON.
 const FOOTPRINT_FACTOR: usize = 6;
+/// The same for one that is only sent, plain or compressed.
+const UNPARSED_FOOTPRINT_FACTOR: usize = 2;
+/// The document itself, and its key in the cache.
+const UNPARSED_OVERHEAD_BYTES: usize = 2048;
+/// A smaller file may be a slice of its connection's buffer, and would keep all of that in memory.
+const COPY_BELOW_BYTES: usize = 1 << 20;
 
 /// One version of a table's or view's metadata. Each other form of it is made once, when first needed.
 pub struct Document {
@@ -34,6 +40,8 @@ pub struct Document {
     parsed: OnceCell<Metadata>,
     deflated: OnceCell<(Bytes, crc32fast::Hasher)>,
     referenced_only: OnceCell<Arc<Document>>,
+    /// Where it counts as unparsed, if anywhere.
+    cached_in: Option<(CacheSection<Pointer, Document>, Pointer)>,
 }
 
 impl Document {
@@ -50,7 +58,17 @@ impl Document {
         let parsed = OnceCell::new_with(parsed);
         let deflated = OnceCell::new();
         let referenced_only = OnceCell::new();
-        Self { location, json, tag, notes: Vec::new(), entry_type, parsed, deflated, referenced_only }
+        Self {
+            location,
+            json,
+            tag,
+            notes: Vec::new(),
+            entry_type,
+            parsed,
+            deflated,
+            referenced_only,
+            cached_in: None,
+        }
     }
 
     pub(crate) fn stored(
@@ -60,6 +78,19 @@ impl Document {
         parsed: Option<Metadata>,
     ) -> Arc<Self> {
         Self::new(Some(pointer.location.clone()), json, &pointer.hash, entry_type, parsed).into()
+    }
+
+    /// A stored file that will be cached in `section`. Most are only loaded, so it counts for less until it is parsed.
+    pub(crate) fn read_into(
+        section: CacheSection<Pointer, Self>,
+        pointer: Pointer,
+        json: Bytes,
+        entry_type: EntryType,
+    ) -> Arc<Self> {
+        let json = if json.len() < COPY_BELOW_BYTES { Bytes::copy_from_slice(&json) } else { json };
+        let mut document = Self::new(Some(pointer.location.clone()), json, &pointer.hash, entry_type, None);
+        document.cached_in = Some((section, pointer));
+        document.into()
     }
 
     pub(crate) fn staged(json: Bytes) -> Arc<Self> {
@@ -77,13 +108,30 @@ impl Document {
 
     /// What it counts as in the cache.
     pub(crate) fn footprint(&self) -> usize {
+        if self.cached_in.is_some() && self.parsed().is_none() {
+            return self.json.len().saturating_mul(UNPARSED_FOOTPRINT_FACTOR) + UNPARSED_OVERHEAD_BYTES;
+        }
+        self.parsed_footprint()
+    }
+
+    fn parsed_footprint(&self) -> usize {
         self.json.len().saturating_mul(FOOTPRINT_FACTOR)
     }
 
     pub(crate) async fn metadata(&self) -> Result<&Metadata> {
+        self.parsed.get_or_try_init(|| self.parse()).await
+    }
+
+    #[sandur_core::boxed]
+    async fn parse(&self) -> Result<Metadata> {
+        if let Some((section, pointer)) = &self.cached_in
+            && let Some(cached) = section.get(pointer).await
+        {
+            section.insert(pointer.clone(), cached, self.parsed_footprint()).await;
+        }
         let json = self.json.clone();
         let entry_type = self.entry_type;
-        self.parsed.get_or_try_init(|| compute(json.len(), move || Metadata::parse(entry_type, &json))).await
+        compute(json.len(), move || Metadata::parse(entry_type, &json)).await
     }
 
     /// `None` until it has been parsed, which a new version always has.

@@ -208,13 +208,14 @@ impl SnapshotLogEntry {
 #[serde(rename_all = "kebab-case")]
 pub struct MetadataLogEntry {
     pub timestamp_ms: i64,
-    pub metadata_file: String,
+    /// Shared, since each commit copies the whole log.
+    pub metadata_file: Arc<str>,
     #[serde(flatten)]
     pub extra: Extra,
 }
 
 impl MetadataLogEntry {
-    pub fn new(timestamp_ms: i64, metadata_file: impl Into<String>) -> Self {
+    pub fn new(timestamp_ms: i64, metadata_file: impl Into<Arc<str>>) -> Self {
         Self { timestamp_ms, metadata_file: metadata_file.into(), extra: Extra::new() }
     }
 }

@@ -10,10 +10,11 @@ use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
 use http::{HeaderName, HeaderValue};
 use sandur_catalog::convert::CONVERSION_RUNNING;
+use sandur_core::clock::now_ms;
 use sandur_core::error::Error;
 use sandur_core::{metrics, trace};
 use tracing::Instrument;
-use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 use crate::error::ApiError;
 
@@ -31,7 +32,7 @@ pub(crate) struct RequestId(pub Arc<str>);
 pub(crate) async fn observe(mut request: Request, next: Next) -> Response {
     let started = Instant::now();
     let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(|id| is_plain(id));
-    let id: Arc<str> = given.map_or_else(|| Uuid::now_v7().to_string().into(), Arc::from);
+    let id: Arc<str> = given.map_or_else(new_request_id, Arc::from);
     request.extensions_mut().insert(RequestId(id.clone()));
     let method = request.method().clone();
     let uri = request.uri().clone();
@@ -66,6 +67,13 @@ pub(crate) async fn observe(mut request: Request, next: Next) -> Response {
         response.headers_mut().insert(REQUEST_ID, id);
     }
     response
+}
+
+/// A UUID of version 7. `Uuid::now_v7` would take a lock and make a system call.
+fn new_request_id() -> Arc<str> {
+    let random: [u8; 10] = rand::random();
+    let id = uuid::Builder::from_unix_timestamp_millis(now_ms().unsigned_abs(), &random).into_uuid();
+    Arc::from(&*id.hyphenated().encode_lower(&mut [0; Hyphenated::LENGTH]))
 }
 
 fn start_trace(request: &Request, method: &str, route: Option<&str>, id: &str) -> trace::Span {

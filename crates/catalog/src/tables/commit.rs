@@ -294,8 +294,11 @@ fn expired_metadata_files(before: &Metadata, after: &Metadata) -> Vec<String> {
     if !table.is_enabled(DELETE_AFTER_COMMIT) {
         return Vec::new();
     }
-    let kept: HashSet<_> = table.metadata_log.iter().map(|entry| &entry.metadata_file).collect();
-    let logged = before.metadata_log.iter().map(|entry| &entry.metadata_file);
+    let kept: HashSet<&str> = table.metadata_log.iter().map(|entry| &*entry.metadata_file).collect();
+    let logged = before.metadata_log.iter().map(|entry| &*entry.metadata_file);
     // A registered file's log could name anything, a data file included.
-    logged.filter(|file| !kept.contains(file) && file.contains(".metadata.json")).cloned().collect()
+    logged
+        .filter(|file| !kept.contains(*file) && file.contains(".metadata.json"))
+        .map(str::to_owned)
+        .collect()
 }

@@ -35,18 +35,19 @@ impl Catalog {
         if entry.kind != Kind::Delta {
             return self.open(call, entry).await;
         }
-        self.conversions.for_client(&entry, self.open(call, entry.clone())).await
+        Box::pin(self.conversions.for_client(&entry, self.open(call, entry.clone()))).await
     }
 
     /// The Iceberg metadata of an entry that the caller has been allowed to read. Unlike [`Self::load`] this
     /// opens a `moved` table too, whose paths must go through `PathResolver::moved`.
     #[sandur_core::boxed]
     pub async fn open(&self, call: &Call, entry: Entry) -> Result<Loaded> {
+        // The others are boxed, since their futures take kilobytes that each load of a managed table would copy.
         match entry.kind {
             Kind::Managed | Kind::View => self.versions.open_pointer(entry).await,
-            Kind::Delta => self.conversions.open_as_iceberg(call, entry).await,
-            Kind::IcebergFolder => self.sources.open_folder(entry).await,
-            Kind::Remote => self.sources.open_remote(entry).await,
+            Kind::Delta => Box::pin(self.conversions.open_as_iceberg(call, entry)).await,
+            Kind::IcebergFolder => Box::pin(self.sources.open_folder(entry)).await,
+            Kind::Remote => Box::pin(self.sources.open_remote(entry)).await,
         }
     }
 

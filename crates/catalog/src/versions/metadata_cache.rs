@@ -22,6 +22,17 @@ impl MetadataCache {
         Self { documents: cache.section(), superseded: Mutex::default() }
     }
 
+    pub fn section(&self) -> CacheSection<Pointer, Document> {
+        self.documents.clone()
+    }
+
+    /// A miss is left for [`Self::get_or_read`] to count.
+    pub async fn get(&self, key: &Pointer) -> Option<Arc<Document>> {
+        let document = self.documents.get(key).await?;
+        sandur_core::metrics::metadata_looked_up(true);
+        Some(document)
+    }
+
     pub async fn get_or_read(
         &self,
         key: &Pointer,

@@ -91,7 +91,7 @@ impl Versions {
                 Err(error) if error.kind() == ErrorKind::NoSuchFile => error,
                 read => return Ok(Loaded { document: read?, entry, notes: Vec::new() }),
             };
-            let newer = self.reread(&entry).await?;
+            let newer = Box::pin(self.reread(&entry)).await?;
             if newer.pointer == entry.pointer {
                 return Err(missing.context(format_args!("The metadata of {} is lost", entry.identifier)));
             }
@@ -107,10 +107,24 @@ impl Versions {
         entry_type: EntryType,
         areas: impl IntoIterator<Item = &'a Area>,
     ) -> Result<Arc<Document>> {
+        if let Some(document) = self.documents.get(pointer).await {
+            return Ok(document);
+        }
+        // Boxed, so that it doesn't enlarge the future of every load.
+        Box::pin(self.read_document(pointer, entry_type, areas)).await
+    }
+
+    async fn read_document<'a>(
+        &self,
+        pointer: &Pointer,
+        entry_type: EntryType,
+        areas: impl IntoIterator<Item = &'a Area>,
+    ) -> Result<Arc<Document>> {
         let read = async {
             let location = Location::parse(&pointer.location)?;
             let stored = self.connections.store_of(areas).await?.get(&location, MAX_METADATA_BYTES).await?;
             let pointer = pointer.clone();
+            let section = self.documents.section();
             compute(stored.len(), move || {
                 if sha256_hex(&stored) != pointer.hash {
                     return Err(Error::refused(
@@ -121,7 +135,7 @@ impl Versions {
                         ),
                     ));
                 }
-                Ok(Document::stored(&pointer, json_of_file(stored)?, entry_type, None))
+                Ok(Document::read_into(section, pointer, json_of_file(stored)?, entry_type))
             })
             .await
         };

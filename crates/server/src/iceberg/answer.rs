@@ -15,6 +15,8 @@ use super::delegation::{self, RequestedAccess};
 use crate::audit::GaveCredentials;
 use crate::{App, COMPRESS_ABOVE_BYTES};
 
+/// What comes before the metadata, unless that has credentials.
+const USUAL_OPENING_BYTES: usize = 512;
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 /// A final, stored deflate block that holds `}`.
 const CLOSING_BLOCK: [u8; 6] = [1, 1, 0, 0xfe, 0xff, b'}'];
@@ -71,7 +73,8 @@ pub(super) async fn with_metadata(
         fields.insert("metadata-location".to_owned(), json!(location));
     }
     fields.insert("metadata".to_owned(), Value::Null);
-    let mut opening = serde_json::to_vec(&fields).map_err(Error::internal)?;
+    let mut opening = Vec::with_capacity(USUAL_OPENING_BYTES);
+    serde_json::to_writer(&mut opening, &fields).map_err(Error::internal)?;
     opening.truncate(opening.len() - "null}".len());
     let compress = document.json.len() > COMPRESS_ABOVE_BYTES.into() && accepts_gzip(headers);
     let chunks = if compress {

@@ -101,7 +101,7 @@ pub(super) async fn fields(
             }
         }
     }
-    fields.insert("config".to_owned(), json!(config));
+    fields.insert("config".to_owned(), config.into_iter().collect());
     Ok(fields)
 }
 
