@@ -52,7 +52,7 @@ def _put_rate(lab: Lab, clients: int, file: bytes) -> float:
 
 def to_distinct_tables(lab: Lab) -> Iterator[Figure]:
     ours, file = _commit_from_each_client(lab, "t<client>")
-    raw, baseline = _put_rate(lab, CLIENTS, file), f"PUTs of {len(file) / 1e3:.0f} kB"
+    raw, baseline = _put_rate(lab, CLIENTS, file), f"unsigned PUTs of {len(file) / 1e3:.0f} kB"
     yield Figure("Commits to distinct tables", ours.rate, "/s", baseline, raw, MOST_OF_THE_STORE)
 
 

@@ -43,7 +43,9 @@ class Lab:
 
     @cached_property
     def postgres(self) -> Postgres:
-        return self._lasting.enter_context(closing(Postgres(durable=True, auth=self.size.postgres_auth)))
+        # Only the benchmark that counts statements turns the tracking on.
+        flags = ["--shared_preload_libraries=pg_stat_statements", "--pg_stat_statements.track=none"]
+        return self._lasting.enter_context(closing(Postgres(durable=True, auth=self.size.postgres_auth, flags=flags)))
 
     @cached_property
     def minio(self) -> Minio:
@@ -55,7 +57,7 @@ class Lab:
         self.cleanup.callback(shutil.rmtree, folder)
         return folder
 
-    def server(self, *arguments: str, on_disk: bool = False, env: Mapping[str, str] | None = None) -> Sandur:
+    def server(self, *arguments: str, on_disk: bool = False, env: Mapping[str, str | None] | None = None) -> Sandur:
         """With sign-in, a new database, and a warehouse on MinIO or on local disk."""
         url, minio = self.postgres.new_database(), None if on_disk else self.minio
         # A client may be idle while a baseline runs.
@@ -67,27 +69,28 @@ class Lab:
         return self.cleanup.enter_context(closing(server))
 
     def warm_up(self, server: Sandur, route: str) -> None:
-        """Has the server open its database connections, by holding up a load from each client.
+        """Has the server open its database connections, by holding up a listing from each client. Then gets `route`.
 
         It opens them on demand, and under load that takes long enough to leave some clients out of a short run.
         """
         clients, deadline = [self.client(server) for _ in range(CLIENTS)], time.monotonic() + 5
         with ThreadPoolExecutor(CLIENTS) as pool:
             with psycopg.connect(self.database_urls[server]) as database:
-                database.execute("LOCK TABLE entries")
-                loads = [pool.submit(client.time, "GET", route) for client in clients]
+                database.execute("LOCK TABLE namespaces")
+                listings = [pool.submit(client.time, "GET", "/v1/default/namespaces") for client in clients]
                 waiting = "SELECT FROM pg_locks WHERE NOT granted"
                 while database.execute(waiting).rowcount < CLIENTS and time.monotonic() < deadline:
                     time.sleep(0.02)
-            for load in loads:
-                load.result()
+            for listing in listings:
+                listing.result()
+        clients[0].time("GET", route)
 
     def client(self, server: Sandur) -> "Client":
         return self.cleanup.enter_context(closing(Client(server.url, signed_in(server))))
 
-    def open_bucket(self) -> str:
-        """The path of a new bucket that takes unsigned requests, so that a baseline pays for no signature."""
-        bucket = self.minio.new_bucket().removeprefix("s3://")
+    def open_bucket(self, url: str | None = None) -> str:
+        """Lets the bucket of `url`, or a new one, take unsigned requests, and returns its path."""
+        bucket = (url or self.minio.new_bucket()).split("/")[2]
         rule = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:PutObject"]}
         policy = {"Version": "2012-10-17", "Statement": [{**rule, "Resource": f"arn:aws:s3:::{bucket}/*"}]}
         self.minio.client.put_bucket_policy(Bucket=bucket, Policy=json.dumps(policy))

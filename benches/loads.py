@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlencode
 
@@ -19,6 +20,8 @@ from harness import paths
 from harness.sandur import Sandur
 
 PAGE = 100
+# Of each of the many tables that are loaded.
+ORDINARY_SNAPSHOTS = 20
 
 # Copies the rows of the table `seed`, since the API would take minutes to create 100,000 tables.
 COPY_SEED = """
@@ -36,6 +39,9 @@ INSERT INTO folders SELECT copy.* FROM folders JOIN seed ON owner_id = seed.id, 
     jsonb_populate_record(NULL::folders, replace(to_jsonb(folders)::text, copies.folder, copies.folder || n)::jsonb
         || jsonb_build_object('owner_id', copies.id)) copy
 """
+FILES_BESIDE_SEED = """
+SELECT name, metadata_location FROM entries WHERE namespace_id = (SELECT namespace_id FROM entries WHERE name = 'seed')
+"""
 
 
 def pgbench_rate(lab: Lab) -> float:
@@ -52,14 +58,49 @@ def load(lab: Lab) -> Iterator[Figure]:
     body, _ = managed.checked_load(server, route, 100)
     lab.warm_up(server, route)
     ours = wrk.read(lab, server.url + route, signed_in(server), len(body))
-    baseline = ("pgbench -S -M prepared", pgbench_rate(lab), Target(0.25, is_minimum=True))
+    baseline = ("pgbench -S -M prepared", pgbench_rate(lab), Target(0.3, is_minimum=True))
     yield Figure("Loads at 100 snapshots", ours.rate, "/s", *baseline, f"{len(body) / 1e3:.0f} kB each")
     yield Figure("p99 of loads at 100 snapshots", ours.p99, "ms", "their median", ours.median, Target(5))
-    # Loads of one table can share a query, and these can't.
+
     routes = [managed.register(server, 100) for _ in range(CLIENTS)]
     shortest = min(len(managed.checked_load(server, each, 100)[0]) for each in routes)
-    apart = wrk.read_each(lab, server.url, routes, signed_in(server), shortest)
-    yield Figure(f"Loads of {CLIENTS} such tables", apart.rate, "/s", *baseline)
+    few = wrk.read_any(lab, server.url, routes, signed_in(server), shortest)
+    yield Figure(f"Loads over {CLIENTS} such tables", few.rate, "/s", *baseline)
+
+    routes, shortest = _ordinary_tables(lab, server, lab.size.many_tables // 10)
+    misses = _cache_misses(server)
+    many = wrk.read_any(lab, server.url, routes, signed_in(server), shortest)
+    remark = f"{shortest / 1e3:.0f} kB each, {(_cache_misses(server) - misses) / many.answers:.0%} from storage"
+    yield Figure(
+        f"Loads over {len(routes):,} tables of {ORDINARY_SNAPSHOTS} snapshots", many.rate, "/s", *baseline, remark
+    )
+
+
+def _ordinary_tables(lab: Lab, server: Sandur, count: int) -> tuple[list[str], int]:
+    """Each has a metadata file of its own, and has been loaded once. Returns their routes, and the shortest answer."""
+    seed = managed.register(server, ORDINARY_SNAPSHOTS, "seed")
+    content = managed.stored_metadata(server, seed)
+    tables = [(seed.removesuffix("seed") + name, file) for name, file in _copy_seed(lab, server, count).items()]
+    lab.open_bucket(server.warehouse)
+
+    def store_and_load(client: Client, share: list[tuple[str, str]]) -> list[int]:
+        lengths = []
+        with closing(Client(lab.minio.endpoint)) as store:
+            for route, file in share:
+                store.time("PUT", file.removeprefix("s3:/"), content)
+                _, body = client.time("GET", route)
+                check(f'"{file}"'.encode() in body and content in body, f"Wrong load of {route}")
+                lengths.append(len(body))
+        return lengths
+
+    clients = [lab.client(server) for _ in range(CLIENTS)]
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        loaded = pool.map(store_and_load, clients, [tables[n::CLIENTS] for n in range(CLIENTS)])
+        return [route for route, _ in tables], min(length for lengths in loaded for length in lengths)
+
+
+def _cache_misses(server: Sandur) -> int:
+    return int(re.findall(r"sandur_metadata_cache_misses_total (\d+)", server.request("GET", "/metrics").text)[0])
 
 
 def load_large(lab: Lab) -> Iterator[Figure]:
@@ -101,12 +142,18 @@ def _with_tables(lab: Lab, count: int) -> tuple[Sandur, str]:
     server = lab.server()
     route = f"/v1/default/namespaces/{server.new_namespace()}/tables"
     server.call("POST", route, {"name": "seed", "schema": managed.SCHEMA})
+    _copy_seed(lab, server, count)
+    lab.warm_up(server, f"{route}/seed")
+    return server, route
+
+
+def _copy_seed(lab: Lab, server: Sandur, count: int) -> dict[str, str]:
+    """Returns the metadata file of each table in the seed's namespace, by name. Those of the copies don't exist."""
     with psycopg.connect(lab.database_urls[server], autocommit=True) as database:
         database.execute(COPY_SEED, (count,))
         database.execute("VACUUM ANALYZE")
         database.execute("CHECKPOINT")
-    lab.warm_up(server, f"{route}/seed")
-    return server, route
+        return dict(database.execute(FILES_BESIDE_SEED).fetchall())
 
 
 def _list_middle_page(lab: Lab, server: Sandur, route: str, count: int) -> float:

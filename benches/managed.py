@@ -69,7 +69,7 @@ def metadata(location: str, schema: dict[str, Any], snapshots: list[dict[str, An
     return json.dumps(document, separators=(",", ":")).encode()
 
 
-def register(server: Sandur, snapshots: int) -> str:
+def register(server: Sandur, snapshots: int, name: str = "t") -> str:
     """Makes a table on MinIO, and returns its route."""
     location = f"{server.warehouse}/{unique_name('table')}"
     start = int(time.time() - snapshots) * 1000
@@ -78,8 +78,8 @@ def register(server: Sandur, snapshots: int) -> str:
     assert server.minio
     server.minio.client.put_object(**_bucket_and_key(file), Body=metadata(location, SCHEMA, history))
     namespace = f"/v1/default/namespaces/{server.new_namespace()}"
-    server.call("POST", f"{namespace}/register", {"name": "t", "metadata-location": file})
-    return f"{namespace}/tables/t"
+    server.call("POST", f"{namespace}/register", {"name": name, "metadata-location": file})
+    return f"{namespace}/tables/{name}"
 
 
 def checked_load(server: Sandur, route: str, snapshots: int) -> tuple[bytes, str]:

@@ -1,6 +1,6 @@
 -- Reports wrk's totals as JSON. With arguments (METHOD PATH BODY-FILE), each thread is one client that writes:
 -- in the path, and in the body of a POST, <client> is its number and <n> counts its accepted requests from 1.
--- With the arguments GET and a PATH for each thread, each reads its own.
+-- With the arguments GET and a file of paths, each request reads a random one of them.
 
 local threads = {}
 
@@ -12,9 +12,13 @@ end
 function init(args)
   accepted = 0
   if not args[1] or args[1] == "GET" then
+    local requests = { wrk.format("GET") }
+    if args[2] then
+      requests = {}
+      for line in io.lines(args[2]) do table.insert(requests, wrk.format("GET", line)) end
+    end
+    request = function() return requests[math.random(#requests)] end
     -- wrk copies no answer into Lua unless there is a `response`.
-    local fixed = wrk.format("GET", args[client + 2])
-    request = function() return fixed end
     response = nil
     return
   end

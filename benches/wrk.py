@@ -43,9 +43,11 @@ def read(
     return _checked(_run(lab, ["--threads=1", f"--connections={CLIENTS}", url], headers, during), url, body_bytes)
 
 
-def read_each(lab: Lab, url: str, routes: Sequence[str], headers: Mapping[str, str], body_bytes: int) -> Totals:
-    """As `read`, where each client has a path of its own. No answer is shorter than `body_bytes`."""
-    arguments = [f"--threads={CLIENTS}", f"--connections={CLIENTS}", url, "--", "GET", *routes]
+def read_any(lab: Lab, url: str, routes: Sequence[str], headers: Mapping[str, str], body_bytes: int) -> Totals:
+    """As `read`, with a random one of `routes` for each request. No answer is shorter than `body_bytes`."""
+    file = lab.folder() / "routes"
+    file.write_text("\n".join(routes))
+    arguments = ["--threads=1", f"--connections={CLIENTS}", url, "--", "GET", str(file)]
     return _checked(_run(lab, arguments, headers, None), url, body_bytes)
 
 

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -35,7 +36,12 @@ def unprivileged(folder: Path) -> dict[str, Any]:
 
 class Postgres:
     def __init__(
-        self, *, durable: bool = False, auth: str = "scram-sha-256", standby_of: "Postgres | None" = None
+        self,
+        *,
+        durable: bool = False,
+        auth: str = "scram-sha-256",
+        standby_of: "Postgres | None" = None,
+        flags: Sequence[str] = (),
     ) -> None:
         programs = (paths.cache() / "postgres").resolve()
         # Not under pytest's folder, which only its owner may enter.
@@ -55,7 +61,7 @@ class Postgres:
         arguments += [f"--pgdata={data}", "--no-sync"]
         subprocess.run([programs / program, *arguments], check=True, stdout=subprocess.DEVNULL, **options)
         settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories="]
-        settings += [f"--port={self.port}", "--max_connections=300"]
+        settings += [f"--port={self.port}", "--max_connections=300", *flags]
         if not durable:  # Tests kill processes, never the machine, so only benchmarks need fsync.
             settings.append("--fsync=off")
         self._launch = partial(Process, [programs / "postgres", "-D", data, *settings], self._folder, **options)
