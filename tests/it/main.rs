@@ -5,6 +5,7 @@
 
 mod access;
 mod bad_input;
+mod batches;
 mod commits;
 mod conversions;
 mod delta_shortcuts;

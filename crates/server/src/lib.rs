@@ -118,12 +118,13 @@ pub fn router(services: Arc<Services>) -> Router {
     router
         .fallback(error::no_such_route)
         .method_not_allowed_fallback(error::no_such_method)
-        .layer(axum::middleware::from_fn(unity::in_unity_form))
-        .layer(
+        // Outermost first. With a call for each, every request would copy the inner ones several times.
+        .layer((
+            axum::middleware::from_fn(observe::observe),
             CompressionLayer::new()
                 .quality(tower_http::CompressionLevel::Fastest)
                 .compress_when(worth_compressing),
-        )
-        .layer(axum::middleware::from_fn(observe::observe))
+            axum::middleware::from_fn(unity::in_unity_form),
+        ))
         .with_state(RouterState(services))
 }
