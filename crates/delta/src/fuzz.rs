@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use roaring::RoaringTreemap;
 use sandur_core::error::{Error, Result};
-use sandur_parquet::{Footer, parquet_metadata};
+use sandur_parquet::{Footer, FooterDecoder, parquet_metadata};
 use sandur_storage::Location;
 
 use crate::Commit;
@@ -24,7 +24,13 @@ pub fn read_vector(framed: &[u8], cardinality: u64) -> Result<RoaringTreemap> {
     bitmap.and_then(|bitmap| decode(bitmap, cardinality)).map_err(Error::invalid)
 }
 
+/// Our own reader must give what the `parquet` crate does, also once it knows the schema.
 pub fn read_footer(footer: &[u8]) -> Result<()> {
+    let expected = format!("{:?}", Footer::decode(footer, 0));
+    let decoder = FooterDecoder::default();
+    for _ in 0..2 {
+        assert_eq!(format!("{:?}", decoder.decode(footer, 0)), expected);
+    }
     parquet_metadata(footer).and_then(Footer::from_metadata).map(drop).map_err(Error::invalid)
 }
 

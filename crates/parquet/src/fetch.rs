@@ -1,7 +1,5 @@
 //! Fetches the footer of a Parquet file, mostly in one request.
 
-use std::io::{Read, Seek, SeekFrom};
-
 use bytes::Bytes;
 use object_store::{GetOptions, GetRange};
 use sandur_core::error::{Error, ErrorKind, Result};
@@ -11,8 +9,6 @@ use crate::damaged;
 
 /// Enough for nearly every footer to come in one request.
 pub(crate) const TAIL_BYTES: u64 = 64 << 10;
-/// On local disk a second read costs less than copying bytes that aren't needed.
-const LOCAL_TAIL_BYTES: u64 = 8 << 10;
 pub(crate) const MAX_FOOTER_BYTES: u64 = 256 << 20;
 /// The footer's length and the magic number.
 pub(crate) const TRAILER_BYTES: u64 = 8;
@@ -86,24 +82,7 @@ async fn last_bytes(
     Ok((info, bytes))
 }
 
-/// As [`parquet_footer`], but it blocks. `None` if the file isn't on local disk or anything is wrong with
-/// it, which [`parquet_footer`] will then put into words.
-pub fn local_footer(store: &Store, location: &Location) -> Option<(Bytes, u64)> {
-    let mut file = store.open_local(location)?;
-    let size = file.metadata().ok()?.len();
-    let mut read_before = |end: u64, length: u64| {
-        let mut bytes = vec![0; usize::try_from(length).ok()?];
-        file.seek(SeekFrom::Start(end - length)).ok()?;
-        file.read_exact(&mut bytes).ok()?;
-        Some(Bytes::from(bytes))
-    };
-    let tail = read_before(size, size.min(LOCAL_TAIL_BYTES))?;
-    let length = footer_length(location, &tail, size).ok()?;
-    let footer = footer_within(&tail, length).or_else(|| read_before(size - TRAILER_BYTES, length))?;
-    Some((footer, size))
-}
-
-fn footer_length(file: &Location, tail: &[u8], size: u64) -> Result<u64> {
+pub(crate) fn footer_length(file: &Location, tail: &[u8], size: u64) -> Result<u64> {
     let length = match tail.last_chunk::<8>() {
         Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => u64::from(u32::from_le_bytes([a, b, c, d])),
         Some([.., b'P', b'A', b'R', b'E']) => {

@@ -6,6 +6,7 @@
 use parquet::file::metadata::{
     ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
+use parquet::schema::types::SchemaDescPtr;
 
 use crate::decoding;
 use crate::thrift::Form::{self, Any, Byte, Flag, Number, Struct, Text};
@@ -65,6 +66,14 @@ pub(crate) fn full_metadata(footer: &[u8]) -> Result<ParquetMetaData, String> {
     check_schema(&mut Reader(footer))?;
     let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
     decoding(|| ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options)))
+}
+
+/// The footer's bytes up to the end of its schema, and that schema. `None` if it is damaged.
+pub(crate) fn leading_schema(footer: &[u8]) -> Option<(&[u8], SchemaDescPtr)> {
+    let mut rest = Reader(footer);
+    check_schema(&mut rest).ok()?;
+    let encoded = &footer[..footer.len() - rest.0.len()];
+    Some((encoded, decoding(|| ParquetMetaDataReader::decode_schema(encoded)).ok()?))
 }
 
 fn check_schema(footer: &mut Reader<'_>) -> Result<(), String> {

@@ -34,9 +34,8 @@ impl LocalFolder {
         Ok(Self { folder: path.to_owned(), disk: LocalFileSystem::new().with_fsync(true) })
     }
 
-    pub fn open(&self, path: &Path) -> Option<std::fs::File> {
-        self.refuse_links(path).ok()?;
-        std::fs::File::open(self.disk.path_to_filesystem(path).ok()?).ok()
+    pub fn path(&self) -> &std::path::Path {
+        &self.folder
     }
 
     fn refuse_links(&self, path: &Path) -> Result<()> {

@@ -80,6 +80,14 @@ impl Location {
         }
         let length = self.text.len() + 1 + relative.len();
         ensure!(length <= MAX_LOCATION_BYTES, "it is longer than {MAX_LOCATION_BYTES} bytes");
+        let relative = if is_plain(relative) { relative.into() } else { self.checked(relative)? };
+        let mut text = String::with_capacity(length);
+        text.extend([self.text.as_str(), "/", &relative]);
+        Ok(Self { text, root_len: self.root_len })
+    }
+
+    /// `relative` as it is spelled below this location, unless it could leave it.
+    fn checked<'a>(&self, relative: &'a str) -> Result<Cow<'a, str>> {
         ensure!(!relative.bytes().any(|byte| byte.is_ascii_control()), "it holds a control character");
         ensure!(
             self.scheme() != Scheme::Azure || !relative.contains('\\'),
@@ -90,10 +98,7 @@ impl Location {
         for segment in relative.split('/') {
             ensure!(!climbs(segment, is_decoded), "it has a `.` or `..` segment");
         }
-        let relative = if self.scheme() == Scheme::File { single_slashes(relative) } else { relative.into() };
-        let mut text = String::with_capacity(length);
-        text.extend([self.text.as_str(), "/", &relative]);
-        Ok(Self { text, root_len: self.root_len })
+        Ok(if self.scheme() == Scheme::File { single_slashes(relative) } else { relative.into() })
     }
 
     pub fn has_empty_segment(&self) -> bool {
@@ -195,6 +200,20 @@ impl Location {
     pub fn local_path(&self) -> Option<&Path> {
         self.as_str().strip_prefix("file://").map(Path::new)
     }
+}
+
+/// Whether `path` has nothing that [`Location::checked`] looks for. Most paths don't, and this is much quicker.
+fn is_plain(path: &str) -> bool {
+    let bytes = path.as_bytes();
+    let is_odd = |byte: u8| byte.is_ascii_control() | (byte == b'%') | (byte == b'\\');
+    let is_odd_start = |byte: u8| (byte == b'/') | (byte == b'.');
+    let (Some(&first), Some(&last)) = (bytes.first(), bytes.last()) else { return false };
+    // With no early exit, the compiler looks at many bytes at once.
+    let mut is_found = is_odd(first) | is_odd_start(first) | (last == b'/');
+    for (&before, &byte) in bytes.iter().zip(&bytes[1..]) {
+        is_found |= is_odd(byte) | ((before == b'/') & is_odd_start(byte));
+    }
+    !is_found
 }
 
 /// `path` without its empty segments.
@@ -369,6 +388,23 @@ mod tests {
         );
         assert!(at("s3://b/t").contains(&file) && !at("s3://b/t/data").contains(&file));
         assert_eq!(at("/t//data//f"), at("/t/data/f"));
+    }
+
+    #[test]
+    fn a_plain_path_passes_the_full_check_unchanged() {
+        let roots = [at("/t"), at("s3://b"), at("abfss://w@onelake.dfs.fabric.microsoft.com/l")];
+        let pieces = ["", "a", ".", "/", "\\", "%2e", "\n", "="];
+        for number in 0..pieces.len().pow(5) {
+            let path: String =
+                (0..5).map(|place| pieces[number / pieces.len().pow(place) % pieces.len()]).collect();
+            if is_plain(&path) {
+                assert!(
+                    roots.iter().all(|root| root.checked(&path).is_ok_and(|same| same == path)),
+                    "{path}"
+                );
+            }
+        }
+        assert!(is_plain("day=1/part-0.snappy.parquet"));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Lists new files in new manifests, a batch at a time.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use futures::stream::{BoxStream, TryChunksError};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,6 +16,11 @@ use super::waiting::Waiting;
 
 /// Enough to hide storage latency, and few enough to bound the memory.
 pub const CONCURRENT_BATCHES: usize = 24;
+/// On local disk, more batches than keep the cores busy only push each other out of the processor's caches.
+static LOCAL_BATCHES: LazyLock<usize> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    CONCURRENT_BATCHES.min(2 * cores + 2)
+});
 const CONCURRENT_VECTORS: usize = 16;
 
 /// The entries for some files: one of `data` for each, and one of `deletes` for each vector.
@@ -47,7 +52,8 @@ impl SnapshotContext {
         };
         let files = adds.map_ok(|adds| stream::iter(adds).map(Ok::<_, Error>)).try_flatten().boxed();
         let batches = files.try_chunks(MANIFEST_ENTRIES).map_err(|TryChunksError(_, error)| error);
-        self.gather(batches.map_ok(list).try_buffered(CONCURRENT_BATCHES).boxed()).await
+        let at_once = if self.source.is_on_disk(&self.folder) { *LOCAL_BATCHES } else { CONCURRENT_BATCHES };
+        self.gather(batches.map_ok(list).try_buffered(at_once).boxed()).await
     }
 
     /// Lists the files that need no new copy.

@@ -12,7 +12,7 @@ use sandur_parquet::repair::Repair;
 use sandur_storage::{Location, Store};
 
 use super::context::SnapshotContext;
-use super::known::KnownFile;
+use super::known::{KnownFile, KnownFiles};
 use super::output::lock;
 use crate::footers::read_all;
 use crate::rules::to_iceberg::{Entry, Facts, Inspector, LoggedFile, StoredCopy, WantedRepair, fingerprint};
@@ -32,6 +32,8 @@ pub struct Inspected {
 
 /// A Delta file as the log gives it.
 struct Pending {
+    /// In its batch.
+    position: usize,
     key: FileKey,
     logged: LoggedFile,
     vector: Option<Box<DeletionVector>>,
@@ -42,23 +44,35 @@ struct Pending {
 impl SnapshotContext {
     pub async fn inspect(self: &Arc<Self>, adds: Vec<(FileKey, Add)>) -> Result<Vec<Inspected>> {
         let context = self.clone();
-        let by_the_log = move || adds.into_iter().map(|(key, add)| context.pending(key, add)).collect();
-        let mut files: Vec<Pending> = compute(by_the_log).await?;
-        self.read_footers(&mut files).await?;
+        let by_the_log = move || {
+            let mut files = Vec::with_capacity(adds.len());
+            for (position, (key, add)) in adds.into_iter().enumerate() {
+                files.push(context.pending(position, key, add)?);
+            }
+            Ok(files)
+        };
+        let files = self.read_footers(compute(by_the_log).await?).await?;
         let context = self.clone();
-        compute(move || files.into_iter().map(|file| context.finish(file)).collect()).await
+        compute(move || {
+            let mut inspected = Vec::with_capacity(files.len());
+            for file in files {
+                inspected.push(context.finish(file)?);
+            }
+            Ok(inspected)
+        })
+        .await
     }
 
     /// What is known of files that a manifest lists, if each needs no repair and is listed as it would be now.
     pub async fn confirm(self: &Arc<Self>, listed: Vec<(u128, DataFile)>) -> Result<Option<Vec<KnownFile>>> {
         let mut files = Vec::with_capacity(listed.len());
-        for (path, file) in &listed {
+        for (position, (path, file)) in listed.iter().enumerate() {
             let logged = self.plan.listed(file)?;
             self.source.check(&logged.location)?;
             let key = FileKey { path: *path, vector: 0 };
-            files.push(Pending { key, logged, vector: None, known: None, needs_footer: true });
+            files.push(Pending { position, key, logged, vector: None, known: None, needs_footer: true });
         }
-        self.read_footers(&mut files).await?;
+        let files = self.read_footers(files).await?;
         let context = self.clone();
         compute(move || {
             let mut confirmed = Vec::with_capacity(files.len());
@@ -74,7 +88,7 @@ impl SnapshotContext {
         .await
     }
 
-    fn pending(&self, key: FileKey, add: Add) -> Result<Pending> {
+    fn pending(&self, position: usize, key: FileKey, add: Add) -> Result<Pending> {
         let location = resolve(&self.folder, &add.path)?;
         self.source.check(&location)?;
         let vector = if key.vector == 0 { None } else { add.deletion_vector.clone() };
@@ -84,56 +98,43 @@ impl SnapshotContext {
             known.claims == logged.claims && self.assessment(&known.facts).suffices(&self.plan, &logged)
         };
         let needs_footer = !known.as_ref().is_some_and(is_enough);
-        Ok(Pending { key, logged, vector, known, needs_footer })
+        Ok(Pending { position, key, logged, vector, known, needs_footer })
     }
 
-    async fn read_footers(&self, files: &mut [Pending]) -> Result<()> {
-        let mut wanted = Vec::new();
-        for (position, file) in files.iter().enumerate().filter(|(_, file)| file.needs_footer) {
-            wanted.push((position, file.logged.location.clone(), file.logged.size));
-        }
-        let mut inspector = Inspector::new(self.plan.clone());
-        let mut last = None;
-        let mut scans = Vec::new();
-        let mut footers = read_all(&self.source, wanted, &self.progress);
-        while let Some((position, footer)) = footers.try_next().await? {
-            let file = &mut files[position];
-            let leaves = inspector.leaves_to_scan(&file.logged, &footer);
-            if leaves.is_empty() {
-                self.learn(file, footer, &mut inspector, &mut last);
+    /// Gives the files in the same order, each with what is known of it.
+    async fn read_footers(&self, files: Vec<Pending>) -> Result<Vec<Pending>> {
+        let mut done = Vec::with_capacity(files.len());
+        let mut wanted = Vec::with_capacity(files.len());
+        for file in files {
+            if file.needs_footer {
+                let location = file.logged.location.clone();
+                let size = file.logged.size;
+                wanted.push((file, location, size));
             } else {
-                scans.push(scan(self.source.clone(), file.logged.location.clone(), footer, leaves, position));
+                done.push(file);
+            }
+        }
+        let mut learner =
+            Learner { known: self.known.clone(), inspector: Inspector::new(self.plan.clone()), last: None };
+        let mut of_batch = learner.clone();
+        let examine = move |file: Pending, _: Location, footer: Footer| of_batch.examine(file, footer);
+        let mut examined = read_all(&self.source, wanted, &self.progress, examine);
+        let mut scans = Vec::new();
+        while let Some((file, unsettled)) = examined.try_next().await? {
+            match unsettled {
+                Some((footer, leaves)) => scans.push(scan(self.source.clone(), file, footer, leaves)),
+                None => done.push(file),
             }
         }
         let mut scans = stream::iter(scans).map(spawned).buffered(CONCURRENT_SCANS).boxed();
-        while let Some((position, footer)) = scans.try_next().await? {
-            self.learn(&mut files[position], footer, &mut inspector, &mut last);
+        while let Some((mut file, footer)) = scans.try_next().await? {
+            learner.learn(&mut file, footer);
+            done.push(file);
         }
+        done.sort_unstable_by_key(|file| file.position);
         self.known
-            .remember(files.iter().filter(|file| file.needs_footer).filter_map(|file| file.known.clone()));
-        Ok(())
-    }
-
-    /// `last` has the facts of the file before, which most files have too.
-    fn learn(
-        &self,
-        file: &mut Pending,
-        footer: Footer,
-        inspector: &mut Inspector,
-        last: &mut Option<Arc<Facts>>,
-    ) {
-        let rows = footer.rows;
-        let size = footer.size;
-        let mut facts = inspector.facts(&file.logged, footer);
-        if let Some(earlier) = &file.known {
-            facts = facts.with_copy_of(&earlier.facts);
-        }
-        let facts = match last {
-            Some(same) if **same == facts => same.clone(),
-            _ => last.insert(self.known.share(Arc::new(facts))).clone(),
-        };
-        let claims = file.logged.claims;
-        file.known = Some(KnownFile { path: file.key.path, claims, rows, size, facts, copy: None });
+            .remember(done.iter().filter(|file| file.needs_footer).filter_map(|file| file.known.clone()));
+        Ok(done)
     }
 
     fn finish(&self, pending: Pending) -> Result<Inspected> {
@@ -183,13 +184,52 @@ impl SnapshotContext {
     }
 }
 
+/// Makes the facts of one file after another.
+#[derive(Clone)]
+struct Learner {
+    known: Arc<KnownFiles>,
+    inspector: Inspector,
+    /// The facts of the file before, which most files have too: as they were made, and as they are shared.
+    last: Option<(Facts, Arc<Facts>)>,
+}
+
+impl Learner {
+    /// Gives the footer back if the values of some leaves must be read first, with those leaves.
+    fn examine(&mut self, mut file: Pending, footer: Footer) -> (Pending, Option<(Footer, Vec<usize>)>) {
+        let leaves = self.inspector.leaves_to_scan(&file.logged, &footer);
+        if !leaves.is_empty() {
+            return (file, Some((footer, leaves)));
+        }
+        self.learn(&mut file, footer);
+        (file, None)
+    }
+
+    fn learn(&mut self, file: &mut Pending, footer: Footer) {
+        let rows = footer.rows;
+        let size = footer.size;
+        let mut facts = self.inspector.facts(&file.logged, footer);
+        if let Some(earlier) = &file.known {
+            facts = facts.with_copy_of(&earlier.facts);
+        }
+        let facts = match &self.last {
+            Some((same, shared)) if *same == facts => shared.clone(),
+            _ => {
+                let shared = self.known.share(Arc::new(facts.clone()));
+                self.last = Some((facts, shared.clone()));
+                shared
+            }
+        };
+        let claims = file.logged.claims;
+        file.known = Some(KnownFile { path: file.key.path, claims, rows, size, facts, copy: None });
+    }
+}
+
 async fn scan(
     store: Store,
-    location: Location,
+    file: Pending,
     mut footer: Footer,
     leaves: Vec<usize>,
-    position: usize,
-) -> Result<(usize, Footer)> {
-    footer.scan_ranges(&store, &location, &leaves).await?;
-    Ok((position, footer))
+) -> Result<(Pending, Footer)> {
+    footer.scan_ranges(&store, &file.logged.location, &leaves).await?;
+    Ok((file, footer))
 }

@@ -183,7 +183,8 @@ async fn footers_come_in_order_from_local_disk_and_from_a_store() {
             files.push((rows, location, 77));
         }
         let progress = Progress::default();
-        let read: Vec<_> = footers::read_all(&store, files.clone(), &progress).try_collect().await.unwrap();
+        let read_all = || footers::read_all(&store, files.clone(), &progress, |key, _, footer| (key, footer));
+        let read: Vec<_> = read_all().try_collect().await.unwrap();
         for (rows, (key, footer)) in (1..).zip(&read) {
             assert_eq!(
                 (*key, footer.rows, footer.size),
@@ -193,7 +194,7 @@ async fn footers_come_in_order_from_local_disk_and_from_a_store() {
         assert_eq!(progress.report().to_string(), "40 of 40 footers read");
 
         let refusal = async || {
-            let read = footers::read_all(&store, files.clone(), &progress).try_collect::<Vec<_>>().await;
+            let read = read_all().try_collect::<Vec<_>>().await;
             read.unwrap_err().code().map(str::to_owned)
         };
         store.put(&files[20].1, "no Parquet file".into()).await.unwrap();

@@ -27,8 +27,7 @@ pub async fn read_new(
     for (at, draft) in drafts.iter().enumerate() {
         for (position, file) in draft.files.iter().enumerate() {
             if state.fields_of(&file.record).is_none() {
-                let location = file.record.location(&request.folder)?;
-                unread.push(((at, position, location.clone()), location, file.record.size));
+                unread.push(((at, position), file.record.location(&request.folder)?, file.record.size));
             }
         }
     }
@@ -36,9 +35,10 @@ pub async fn read_new(
         return Ok(());
     }
     let store = request.table.paths().store().clone();
-    let footers = read_all(&store, unread, &request.progress);
+    let footers =
+        read_all(&store, unread, &request.progress, |place, location, footer| (place, location, footer));
     let shared_plan = plan.clone();
-    let scan = move |((at, position, location), footer): ((usize, usize, Location), Footer)| {
+    let scan = move |((at, position), location, footer): ((usize, usize), Location, Footer)| {
         let scanned = scanned(store.clone(), shared_plan.clone(), location, footer);
         async move { Ok::<_, Error>((at, position, scanned.await?)) }
     };
@@ -46,17 +46,23 @@ pub async fn read_new(
 
     let mut shapes: HashMap<Vec<FileField>, u64> =
         state.shapes.iter().map(|(id, fields)| (fields.clone(), *id)).collect();
+    // Most files have the shape of the one before, and then needn't be hashed.
+    let mut last: Option<(Arc<Vec<FileField>>, u64)> = None;
     while let Some((at, position, footer)) = footers.try_next().await? {
         let file = &mut drafts[at].files[position];
         file.record.size = footer.size;
         file.record.rows = footer.rows;
         file.record.marks = plan.marks(&footer, &file.partition);
-        let shape = shapes.entry(footer.fields).or_insert_with_key(|fields| {
-            state.last_id += 1;
-            state.shapes.insert(state.last_id, fields.clone());
-            state.last_id
-        });
-        file.record.shape = Some(*shape);
+        let shape = match last {
+            Some((fields, shape)) if fields == footer.fields => shape,
+            _ => *shapes.entry(footer.fields.to_vec()).or_insert_with_key(|fields| {
+                state.last_id += 1;
+                state.shapes.insert(state.last_id, fields.clone());
+                state.last_id
+            }),
+        };
+        file.record.shape = Some(shape);
+        last = Some((footer.fields, shape));
     }
     Ok(())
 }

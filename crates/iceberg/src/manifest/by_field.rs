@@ -13,6 +13,10 @@ pub(super) struct ByField<T> {
 }
 
 impl<T> ByField<T> {
+    pub fn with_capacity(fields: usize) -> Self {
+        Self { entries: Vec::with_capacity(fields), index: OnceLock::new() }
+    }
+
     pub fn push(&mut self, field_id: i32, value: T) {
         self.index.take();
         self.entries.push((field_id, value));

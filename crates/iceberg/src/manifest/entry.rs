@@ -4,6 +4,9 @@ use super::by_field::ByField;
 use crate::types::PrimitiveType;
 use crate::value::{Value, read_bounds};
 
+/// Between a number and a text that has been cut.
+const USUAL_BOUND_BYTES: usize = 12;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FileContent {
     #[default]
@@ -115,6 +118,10 @@ impl Metrics {
 pub struct Counts(pub(super) ByField<i64>);
 
 impl Counts {
+    pub fn with_capacity(fields: usize) -> Self {
+        Self(ByField::with_capacity(fields))
+    }
+
     pub fn push(&mut self, field_id: i32, count: i64) {
         self.0.push(field_id, count);
     }
@@ -138,6 +145,10 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    pub fn with_capacity(fields: usize) -> Self {
+        Self { ends: ByField::with_capacity(fields), bytes: Vec::with_capacity(fields * USUAL_BOUND_BYTES) }
+    }
+
     pub fn push(&mut self, field_id: i32, bound: &Value) {
         bound.write_bytes(&mut self.bytes);
         self.ends.push(field_id, self.bytes.len());

@@ -15,6 +15,7 @@ use sandur_storage::Location;
 
 use self::zone::WriterZone;
 use crate::FileType;
+use crate::footer::KeyValues;
 
 /// The default is the proleptic Gregorian calendar, which the Parquet format prescribes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,20 +39,22 @@ pub enum NotRebased {
 
 impl SparkCalendar {
     pub fn of(file: &FileMetaData) -> Self {
-        let entry = |key: &str| file.key_value_metadata()?.iter().find(|entry| entry.key == key);
-        let value = |key: &str| entry(key)?.value.as_deref();
-        let is_before = |release: &str| match value("org.apache.spark.version") {
+        Self::from_keys(&KeyValues::of(file))
+    }
+
+    pub(crate) fn from_keys(keys: &KeyValues<'_>) -> Self {
+        let is_before = |release: &str| match keys.value("org.apache.spark.version") {
             // Spark compares them as text too.
             Some(version) => version < release,
             // The oldest releases wrote their schema, but not their version.
-            None => entry("org.apache.spark.sql.parquet.row.metadata").is_some(),
+            None => keys.has("org.apache.spark.sql.parquet.row.metadata"),
         };
-        let is_hybrid = entry("org.apache.spark.legacyDateTime").is_some() || is_before("3.0.0");
-        let has_hybrid_int96 = entry("org.apache.spark.legacyINT96").is_some() || is_before("3.1.0");
+        let is_hybrid = keys.has("org.apache.spark.legacyDateTime") || is_before("3.0.0");
+        let has_hybrid_int96 = keys.has("org.apache.spark.legacyINT96") || is_before("3.1.0");
         if !is_hybrid && !has_hybrid_int96 {
             return Self::default();
         }
-        let zone = value("org.apache.spark.timeZone").map(WriterZone::parse).unwrap_or_default();
+        let zone = keys.value("org.apache.spark.timeZone").map(WriterZone::parse).unwrap_or_default();
         Self { is_hybrid, has_hybrid_int96, zone }
     }
 

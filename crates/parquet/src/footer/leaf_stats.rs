@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use parquet::basic::ColumnOrder;
-use parquet::file::metadata::ParquetMetaData;
-use parquet::file::statistics::{Statistics, ValueStatistics};
+use parquet::basic::{ColumnOrder, Type as PhysicalType};
+use parquet::data_type::Int96;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::fields::{is_local, leaf_form, leaf_type};
@@ -14,7 +14,7 @@ use crate::{Scalar, SparkCalendar, int96};
 /// The microseconds that 64 bits of nanoseconds can hold with any fraction: the years 1677 to 2262.
 const NANOS_RANGE: RangeInclusive<i64> = i64::MIN / 1000..=i64::MAX / 1000 - 1;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct LeafStats {
     column: ColumnDescPtr,
     pub(super) kind: FileType,
@@ -35,15 +35,54 @@ pub struct LeafStats {
     pub(super) hidden_nan: Option<bool>,
 }
 
+/// What a footer says of one leaf in one row group. The bounds are encoded.
+#[derive(Default)]
+pub(super) struct ChunkStats<'a> {
+    /// With the nulls.
+    pub values: i64,
+    pub nulls: Option<u64>,
+    pub min: Option<&'a [u8]>,
+    pub max: Option<&'a [u8]>,
+    /// Whether the bounds are in the fields of old writers, which sorted everything as signed.
+    pub is_deprecated: bool,
+    /// Whether both bounds are marked as exact.
+    pub is_exact: bool,
+}
+
+impl<'a> ChunkStats<'a> {
+    fn of(chunk: &'a ColumnChunkMetaData) -> Self {
+        let values = chunk.num_values();
+        let Some(stats) = chunk.statistics() else { return Self { values, ..Self::default() } };
+        Self {
+            values,
+            nulls: stats.null_count_opt(),
+            min: stats.min_bytes_opt(),
+            max: stats.max_bytes_opt(),
+            is_deprecated: stats.is_min_max_deprecated(),
+            is_exact: stats.min_is_exact() && stats.max_is_exact(),
+        }
+    }
+}
+
 impl LeafStats {
     pub(crate) fn of(metadata: &ParquetMetaData, leaf: usize, calendar: SparkCalendar) -> Self {
         let file = metadata.file_metadata();
-        let column = file.schema_descr().column(leaf);
+        let mut found = Self::without_rows(file.schema_descr().column(leaf));
+        found.set_calendar(calendar);
+        let order = file.column_orders().and_then(|orders| orders.get(leaf));
+        let is_int96_ordered = order == Some(&ColumnOrder::INT96_TIMESTAMP_ORDER);
+        for chunk in metadata.row_groups().iter().filter_map(|group| group.columns().get(leaf)) {
+            found.include_chunk(&ChunkStats::of(chunk), is_int96_ordered);
+        }
+        found
+    }
+
+    pub(super) fn without_rows(column: ColumnDescPtr) -> Self {
         let kind = leaf_type(column.self_type());
-        let mut found = Self {
+        Self {
             kind,
             form: leaf_form(column.self_type(), kind),
-            first_unshifted: calendar.first_unshifted(kind, is_local(column.self_type())),
+            first_unshifted: None,
             column,
             range: None,
             is_range_complete: true,
@@ -51,26 +90,31 @@ impl LeafStats {
             has_value: false,
             is_null_free: true,
             hidden_nan: Some(false),
-        };
-        let order = file.column_orders().and_then(|orders| orders.get(leaf));
-        let is_int96_ordered = order == Some(&ColumnOrder::INT96_TIMESTAMP_ORDER);
-        for chunk in metadata.row_groups().iter().filter_map(|group| group.columns().get(leaf)) {
-            let nulls = chunk.statistics().and_then(Statistics::null_count_opt);
-            found.is_null_free &= nulls == Some(0) || chunk.num_values() == 0;
-            let nulls = nulls.unwrap_or(0);
-            found.has_null |= nulls > 0;
-            let bounds = chunk.statistics().and_then(|stats| found.bounds(stats, is_int96_ordered));
-            let values = u64::try_from(chunk.num_values()).unwrap_or(0).saturating_sub(nulls);
-            let is_float = matches!(kind, FileType::Float | FileType::Double);
-            if is_float && values > 1 && bounds.as_ref().is_some_and(|(min, max)| min == max) {
-                found.hidden_nan = None;
-            }
-            match bounds {
-                Some((min, max)) if min <= max => found.include(min, max),
-                _ => found.is_range_complete &= u64::try_from(chunk.num_values()) == Ok(nulls),
-            }
         }
-        found
+    }
+
+    pub(super) fn set_calendar(&mut self, calendar: SparkCalendar) {
+        self.first_unshifted = calendar.first_unshifted(self.kind, is_local(self.column.self_type()));
+    }
+
+    pub(super) fn physical_type(&self) -> PhysicalType {
+        self.column.physical_type()
+    }
+
+    pub(super) fn include_chunk(&mut self, chunk: &ChunkStats<'_>, is_int96_ordered: bool) {
+        self.is_null_free &= chunk.nulls == Some(0) || chunk.values == 0;
+        let nulls = chunk.nulls.unwrap_or(0);
+        self.has_null |= nulls > 0;
+        let bounds = self.bounds(chunk, is_int96_ordered);
+        let values = u64::try_from(chunk.values).unwrap_or(0).saturating_sub(nulls);
+        let is_float = matches!(self.kind, FileType::Float | FileType::Double);
+        if is_float && values > 1 && bounds.as_ref().is_some_and(|(min, max)| min == max) {
+            self.hidden_nan = None;
+        }
+        match bounds {
+            Some((min, max)) if min <= max => self.include(min, max),
+            _ => self.is_range_complete &= u64::try_from(chunk.values) == Ok(nulls),
+        }
     }
 
     /// The names in the Parquet schema, with the middle levels of lists and maps.
@@ -131,28 +175,38 @@ impl LeafStats {
         }
     }
 
-    fn bounds(&self, stats: &Statistics, is_int96_ordered: bool) -> Option<(Scalar, Scalar)> {
-        // Old writers sorted everything as signed, which is wrong for these.
-        let is_signed_order = stats.is_min_max_deprecated();
-        match stats {
-            _ if is_signed_order && self.form == Some(FileForm::Unsigned) => None,
-            Statistics::Int32(stats) => both(stats, |&value| Some(self.int32(value))),
-            Statistics::Int64(stats) => both(stats, |&value| self.int64(value)),
-            Statistics::Float(stats) => both(stats, |&value| Some(Scalar::Float(value))),
-            Statistics::Double(stats) => both(stats, |&value| Some(Scalar::Double(value))),
-            Statistics::Boolean(stats) => both(stats, |&value| Some(Scalar::Boolean(value))),
-            Statistics::Int96(stats) if is_int96_ordered || stats.min_opt() == stats.max_opt() => {
-                both(stats, |value| Some(Scalar::Long(int96::micros(value))))
-            }
-            Statistics::Int96(_) => None,
+    fn bounds(&self, chunk: &ChunkStats<'_>, is_int96_ordered: bool) -> Option<(Scalar, Scalar)> {
+        let (min, max) = chunk.min.zip(chunk.max)?;
+        let physical = self.physical_type();
+        let is_sound = match physical {
+            _ if chunk.is_deprecated && self.form == Some(FileForm::Unsigned) => false,
+            PhysicalType::INT96 => is_int96_ordered || min == max,
             // Writers may cut bytes, so bounds prove something only if they are marked as exact or are equal.
-            _ if (is_signed_order || !stats.min_is_exact() || !stats.max_is_exact())
-                && stats.min_bytes_opt() != stats.max_bytes_opt() =>
-            {
-                None
+            PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY => {
+                (chunk.is_exact && !chunk.is_deprecated) || min == max
             }
-            Statistics::ByteArray(stats) => both(stats, |value| self.bytes(value.data())),
-            Statistics::FixedLenByteArray(stats) => both(stats, |value| self.bytes(value.data())),
+            _ => true,
+        };
+        if !is_sound {
+            return None;
+        }
+        Some((self.bound(physical, min)?, self.bound(physical, max)?))
+    }
+
+    fn bound(&self, physical: PhysicalType, bytes: &[u8]) -> Option<Scalar> {
+        match physical {
+            PhysicalType::BOOLEAN => Some(Scalar::Boolean(*bytes.first()? != 0)),
+            PhysicalType::INT32 => Some(self.int32(i32::from_le_bytes(*bytes.first_chunk()?))),
+            PhysicalType::INT64 => self.int64(i64::from_le_bytes(*bytes.first_chunk()?)),
+            PhysicalType::FLOAT => Some(Scalar::Float(f32::from_le_bytes(*bytes.first_chunk()?))),
+            PhysicalType::DOUBLE => Some(Scalar::Double(f64::from_le_bytes(*bytes.first_chunk()?))),
+            PhysicalType::INT96 => {
+                let (&[low, high, day], []) = bytes.as_chunks::<4>() else { return None };
+                let mut value = Int96::new();
+                value.set_data(u32::from_le_bytes(low), u32::from_le_bytes(high), u32::from_le_bytes(day));
+                Some(Scalar::Long(int96::micros(&value)))
+            }
+            PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY => self.bytes(bytes),
         }
     }
 
@@ -189,8 +243,4 @@ impl LeafStats {
 pub(crate) fn unscaled(bytes: &[u8]) -> Option<i128> {
     let sign = -i128::from(*bytes.first()? >> 7);
     bytes.iter().try_fold(sign, |value, &byte| Some(value.checked_mul(256)? | i128::from(byte)))
-}
-
-fn both<T>(stats: &ValueStatistics<T>, scalar: impl Fn(&T) -> Option<Scalar>) -> Option<(Scalar, Scalar)> {
-    Some((scalar(stats.min_opt()?)?, scalar(stats.max_opt()?)?))
 }

@@ -1,7 +1,8 @@
 //! Which program wrote a file, as far as that tells the time zone of its partition values in a Delta log.
 
 use chrono_tz::Tz;
-use parquet::file::metadata::FileMetaData;
+
+use super::KeyValues;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Writer {
@@ -14,21 +15,18 @@ pub enum Writer {
 }
 
 impl Writer {
-    pub(super) fn of(file: &FileMetaData) -> Self {
-        let entries = file.key_value_metadata().map_or(&[][..], Vec::as_slice);
-        let entry = |key: &str| entries.iter().find(|entry| entry.key == key);
-        let created_by = file.created_by().unwrap_or_default();
+    pub(super) fn of(created_by: &str, keys: &KeyValues<'_>) -> Self {
         // Arrow carries a table's keys from the file that it read to the one that it writes, so this comes first.
         if created_by.starts_with("delta-rs") || created_by.starts_with("parquet-mr-trino") {
             return Self::AlwaysUtc;
         }
-        if entry("io.delta.kernel.default-parquet-writer").is_some() {
+        if keys.has("io.delta.kernel.default-parquet-writer") {
             return Self::AlwaysUtc;
         }
-        if !created_by.starts_with("parquet-mr") && entry("org.apache.spark.version").is_none() {
+        if !created_by.starts_with("parquet-mr") && !keys.has("org.apache.spark.version") {
             return Self::Other;
         }
-        let zone = entry("org.apache.spark.timeZone").and_then(|entry| entry.value.as_deref());
+        let zone = keys.value("org.apache.spark.timeZone");
         Self::Java { session_zone: zone.and_then(|name| name.parse().ok()) }
     }
 }

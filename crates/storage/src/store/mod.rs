@@ -3,6 +3,7 @@
 mod download;
 mod exclusive;
 mod listing;
+mod local_files;
 mod probe;
 mod upload;
 
@@ -18,6 +19,7 @@ use sandur_core::error::{Error, ErrorKind, Result};
 use tokio::sync::OnceCell;
 
 pub use self::listing::Listing;
+pub use self::local_files::LocalFiles;
 pub(crate) use self::probe::probe_file;
 pub use self::upload::Upload;
 use crate::Location;
@@ -149,17 +151,6 @@ impl Store {
             return Err(Error::new(ErrorKind::Forbidden, format!("{location} is read-only")));
         }
         self.client(location)
-    }
-
-    /// Whether this store reaches `location` on local disk, where [`Self::open_local`] works.
-    pub fn is_on_disk(&self, location: &Location) -> bool {
-        self.area(location).is_ok_and(|area| area.disk.is_some())
-    }
-
-    /// Opens a file on local disk for reading, with the checks of any other read. It blocks. `None` if it
-    /// lies elsewhere or can't be opened.
-    pub fn open_local(&self, location: &Location) -> Option<std::fs::File> {
-        self.area(location).ok()?.disk.as_ref()?.open(&Path::parse(location.key()).ok()?)
     }
 
     /// A whole file. One of more than `limit` bytes is refused before it is read.

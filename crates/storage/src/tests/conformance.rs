@@ -90,14 +90,40 @@ async fn symbolic_links_are_not_read_written_or_listed() {
     for name in ["file", "folder/secret", "folder/new", "loop/plain"] {
         let link = root.join(name).unwrap();
         assert_eq!(store.get(&link, 9).await.unwrap_err().code(), Some("symbolic-link"));
-        assert!(store.open_local(&link).is_none());
+        assert!(store.local_files().open(&link).is_none());
         assert_eq!(store.put(&link, "y".into()).await.unwrap_err().code(), Some("symbolic-link"));
         assert_eq!(store.delete(&link).await.unwrap_err().code(), Some("symbolic-link"));
     }
-    assert!(store.open_local(&root.join("plain").unwrap()).is_some());
+    assert!(store.local_files().open(&root.join("plain").unwrap()).is_some());
     assert_eq!(names(&root, store.list(&root)).await, ["plain"]);
     assert!(store.list_folder(&root).await.unwrap().folders.is_empty());
     let linked = store.list_folder(&root.join("folder").unwrap()).await.unwrap_err();
     assert_eq!(linked.code(), Some("symbolic-link"));
     assert_eq!(std::fs::read(outside.path().join("secret")).unwrap(), b"x");
+}
+
+#[test]
+fn local_files_are_opened_in_their_own_folders_and_never_through_a_link() {
+    let disk = tempfile::tempdir().unwrap();
+    let paths = ["t/f", "t/a/f", "t/a/b/f", "t/c/f", "u/f", "u/a/f", "t/a/f", "t/f"];
+    for path in paths.into_iter().chain(["hidden/f", "t/f#1"]) {
+        let file = disk.path().join(path);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, path).unwrap();
+    }
+    for link in ["t/a/link", "linked"] {
+        symlink(disk.path().join("hidden"), disk.path().join(link)).unwrap();
+    }
+    let root = Location::from_local_path(disk.path()).unwrap();
+    let area = |name: &str| Store::local(&root).unwrap().confined_to(&root.join(name).unwrap()).unwrap();
+    let store = area("t").and(&area("u")).and(&area("linked"));
+    let mut files = store.local_files();
+    for path in paths {
+        let file = files.open(&root.join(path).unwrap()).unwrap();
+        assert_eq!(std::io::read_to_string(file).unwrap(), path);
+        for refused in ["hidden/f", "t/a/link/f", "t/absent/f", "t/f#1"] {
+            assert!(files.open(&root.join(refused).unwrap()).is_none(), "{refused}");
+        }
+    }
+    assert!(files.open(&root.join("linked/f").unwrap()).is_none());
 }

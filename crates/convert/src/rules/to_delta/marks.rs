@@ -42,7 +42,7 @@ pub(super) fn marks_of(footer: &Footer, mapping: Option<&NameMapping>, partition
     let identities: Vec<_> =
         mapped.filter_map(|it| Some((&it.names, partition.get(&it.field_id?)?))).collect();
     let mut walk = Walk { leaves: &footer.leaves, next_node: 0, marks: Marks::new() };
-    for field in &footer.fields {
+    for field in footer.fields.iter() {
         if field.id.is_none()
             && field.children.is_empty()
             && let Some((_, value)) = identities.iter().find(|(names, _)| names.contains(&field.name))

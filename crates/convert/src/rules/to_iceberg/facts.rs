@@ -1,6 +1,7 @@
 //! What is kept of a data file's footer, so that it is read once.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sandur_parquet::{FileField, repair};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::rules::RepairReason;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Facts {
-    pub(super) fields: Vec<FileField>,
+    pub(super) fields: Arc<Vec<FileField>>,
     /// Leaves of which nothing was found out, because the table lacked them or left them out.
     pub(super) unexamined: Vec<usize>,
     /// Leaves with values that Spark shifts from its legacy calendar.

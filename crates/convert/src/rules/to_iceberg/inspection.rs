@@ -18,14 +18,16 @@ use super::{Plan, matching};
 const SAFE_FOR_NANOS: i64 = i64::MAX / 1000 - MICROS_PER_DAY;
 
 /// Remembers how the last file's leaves match the columns, since the next file mostly has the same.
+#[derive(Clone)]
 pub struct Inspector {
     plan: Arc<Plan>,
-    fields: Option<Vec<FileField>>,
+    fields: Option<Arc<Vec<FileField>>>,
     leaves: Vec<FileLeaf>,
     /// The positions in [`Plan::leaves`] of the columns that the file lacks.
     absent: Vec<usize>,
 }
 
+#[derive(Clone)]
 struct FileLeaf {
     role: Role,
     is_shown: bool,
@@ -101,8 +103,8 @@ impl Inspector {
         Facts { fields: footer.fields, ..facts }
     }
 
-    fn match_leaves(&mut self, fields: &[FileField]) {
-        if self.fields.as_deref() == Some(fields) {
+    fn match_leaves(&mut self, fields: &Arc<Vec<FileField>>) {
+        if self.fields.as_ref() == Some(fields) {
             return;
         }
         let plan = &self.plan;
@@ -128,7 +130,7 @@ impl Inspector {
             });
         }
         self.absent = (0..plan.leaves.len()).filter(|&at| roles.contains_key(&plan.leaves[at].id)).collect();
-        self.fields = Some(fields.to_vec());
+        self.fields = Some(fields.clone());
     }
 
     /// Whether the log's bounds show that no value of the leaf is shifted or wraps around.

@@ -3,7 +3,7 @@
 use chrono_tz::Tz;
 use sandur_core::error::Result;
 use sandur_delta::{Add, path_hash};
-use sandur_iceberg::manifest::{DataFile, Metrics};
+use sandur_iceberg::manifest::{Bounds, Counts, DataFile, Metrics};
 use sandur_iceberg::value::Value;
 use sandur_storage::Location;
 use sandur_table::delta::{iceberg_value, partition_value};
@@ -38,8 +38,18 @@ impl Plan {
     pub fn logged(&self, add: Add, location: Location) -> Result<LoggedFile> {
         let stats = self.stats.read(&add);
         let rows = stats.rows.and_then(|rows| i64::try_from(rows).ok()).unwrap_or(0);
-        let mut metrics = Metrics::default();
         let described = if rows > 0 { self.leaves.as_slice() } else { &[] };
+        // A wide table has statistics for few of its columns.
+        let columns = stats.columns.iter().take(described.len());
+        let counted = columns.clone().filter(|column| column.nulls.is_some()).count();
+        let bounded = columns.filter(|column| column.lower.is_some()).count();
+        let mut metrics = Metrics {
+            value_counts: Counts::with_capacity(counted),
+            null_value_counts: Counts::with_capacity(counted),
+            lower_bounds: Bounds::with_capacity(bounded),
+            upper_bounds: Bounds::with_capacity(bounded),
+            ..Metrics::default()
+        };
         for (leaf, column) in described.iter().zip(stats.columns) {
             if let Some(nulls) = column.nulls.and_then(|nulls| i64::try_from(nulls).ok()) {
                 metrics.value_counts.push(leaf.id, rows);
