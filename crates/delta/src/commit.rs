@@ -2,15 +2,17 @@
 
 use std::collections::HashSet;
 
-use futures::TryStreamExt;
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use indexmap::IndexMap;
 use sandur_core::cpu::compute;
 use sandur_core::error::Result;
 use sandur_storage::{FileInfo, Location, Store};
 
 use crate::actions::{Header, ParsedAction, Remove, for_each_action};
-use crate::json_file::json_chunks;
-use crate::{Add, FileKey};
+use crate::json_file::{JsonChunk, json_chunks};
+use crate::{Add, FileKey, Log};
 
 /// What a commit, a run of commits, or a chunk of one does.
 #[derive(Debug, Default)]
@@ -26,9 +28,27 @@ pub struct Commit {
 impl Commit {
     /// Reads a whole commit into memory.
     pub async fn read(store: Store, folder: Location, file: FileInfo) -> Result<Self> {
+        Self::from_chunks(json_chunks(&store, &file), folder, file.modified_ms).await
+    }
+
+    /// As [`Self::read`] for a commit of `log`, which may hold its content already.
+    pub fn read_listed(store: &Store, log: &Log, file: &FileInfo) -> BoxFuture<'static, Result<Self>> {
+        let chunks = match log.content_of(file) {
+            Some(lines) => {
+                stream::iter([Ok(JsonChunk { file: file.location.clone(), lines, is_last: true })]).boxed()
+            }
+            None => json_chunks(store, file),
+        };
+        Self::from_chunks(chunks, log.folder.clone(), file.modified_ms).boxed()
+    }
+
+    async fn from_chunks(
+        mut chunks: BoxStream<'static, Result<JsonChunk>>,
+        folder: Location,
+        modified_ms: i64,
+    ) -> Result<Self> {
         let mut commit = Self::default();
-        commit.header.timestamp_ms = Some(file.modified_ms);
-        let mut chunks = json_chunks(&store, &file);
+        commit.header.timestamp_ms = Some(modified_ms);
         while let Some(chunk) = chunks.try_next().await? {
             let folder = folder.clone();
             let parse = move || Self::parse(&chunk.lines, &folder).map_err(|cause| chunk.damaged(cause));

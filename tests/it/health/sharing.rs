@@ -4,8 +4,6 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use http::Method;
-
 use super::*;
 use crate::support::mock::Mock;
 
@@ -53,14 +51,14 @@ async fn an_unchanged_table_takes_four_requests_and_a_store_that_hangs_holds_up_
     let near = server.delta_in_lake("near").await;
     wait_for_conversions(&server, 18).await;
 
-    eventually("a check takes two listings, a HEAD and the hint", async || {
+    eventually("a check takes two listings, the next commit and the hint", async || {
         tokio::time::sleep(Duration::from_millis(400)).await;
         let mut asked = store.take();
         asked.retain(|it| it.names(&names[0]));
         let listings = asked.iter().filter(|it| it.query.contains_key("list-type")).count();
-        let heads = asked.iter().filter(|it| it.method == Method::HEAD).count();
+        let commits = asked.iter().filter(|it| it.path.ends_with(".json")).count();
         let hints = asked.iter().filter(|it| it.names("_last_checkpoint")).count();
-        (asked.len(), listings, heads, hints) == (4, 2, 1, 1)
+        (asked.len(), listings, commits, hints) == (4, 2, 1, 1)
     })
     .await;
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, Uri};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::files_in;
 
@@ -34,6 +34,8 @@ pub struct Mock {
     asked: Arc<Mutex<Vec<Asked>>>,
     /// Requests that name this text wait until it changes.
     pub hold: watch::Sender<Option<&'static str>>,
+    /// Each answer uses up a permit, in the order of the requests. There are plenty until a test takes them.
+    pub answers: Arc<Semaphore>,
 }
 
 impl Mock {
@@ -44,15 +46,19 @@ impl Mock {
     pub async fn start_on(host: &str, answer: impl Fn(&Asked) -> Response + Send + Sync + 'static) -> Self {
         let listener = tokio::net::TcpListener::bind((host, 0)).await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let mock = Self { url, asked: Arc::default(), hold: watch::Sender::new(None) };
+        let answers = Arc::new(Semaphore::new(1 << 28));
+        let mock =
+            Self { url, asked: Arc::default(), hold: watch::Sender::new(None), answers: answers.clone() };
         let (log, held, answer) = (mock.asked.clone(), mock.hold.subscribe(), Arc::new(answer));
         let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
             let (log, mut held, answer) = (log.clone(), held.clone(), answer.clone());
+            let answers = answers.clone();
             async move {
                 let query = serde_urlencoded::from_str(uri.query().unwrap_or_default()).unwrap();
                 let asked = Asked { method, path: uri.path().to_owned(), query, headers, body };
                 log.lock().unwrap().push(asked.clone());
                 let _ = held.wait_for(|text| text.is_none_or(|text| !asked.names(text))).await;
+                answers.acquire().await.unwrap().forget();
                 answer(&asked)
             }
         };

@@ -135,7 +135,12 @@ impl Conversions {
         self.refresh_in_background(call, entry, RefreshMode::Repair).await
     }
 
-    async fn refresh_in_background(&self, call: &Call, entry: Entry, mode: RefreshMode) -> Result<Entry> {
+    pub(super) async fn refresh_in_background(
+        &self,
+        call: &Call,
+        entry: Entry,
+        mode: RefreshMode,
+    ) -> Result<Entry> {
         let _slot = self.background_slots.take(Some(entry.area.connection)).await?;
         self.refresh(call, entry, mode).await
     }

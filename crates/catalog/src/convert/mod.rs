@@ -1,6 +1,7 @@
 //! Keeps each table's view in the other format current, and says how its last conversion went.
 
 mod adoption;
+mod after_commit;
 mod ahead;
 mod attempt;
 mod background;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 
 pub use check::{Checker, Verdict};
 pub use delta_view::DeltaView;
+use futures::future::join;
 pub use log::{ConversionError, ConversionLog, Status, code_of, repair_lines};
 use sandur_convert::output::RecentFiles;
 pub use sandur_convert::rules::to_delta::mirror_form;
@@ -41,6 +43,7 @@ use tokio_util::task::TaskTracker;
 
 pub use self::adoption::MirrorCost;
 pub(crate) use self::adoption::Translation;
+use self::after_commit::AfterCommits;
 pub use self::ahead::conversion_failure;
 pub(crate) use self::ahead::{converted_files, served_position};
 pub(crate) use self::log::CONVERSION_LOG;
@@ -94,6 +97,7 @@ pub struct Conversions {
     delta_views: to_delta::Cache,
     /// Conversions of one table queue here, and each leaves the time at which it looked at the source.
     queues: Arc<Queues<Option<Instant>>>,
+    after_commits: Arc<AfterCommits>,
     slots: Arc<Slots>,
     first_slots: Arc<Slots>,
     background_slots: Arc<Slots>,
@@ -125,6 +129,7 @@ impl Conversions {
             recent_files: cache.section(),
             delta_views: to_delta::Cache::new(cache),
             queues: Arc::default(),
+            after_commits: Arc::default(),
             slots: Arc::new(Slots::for_each_connection(CONCURRENT_CONVERSIONS)),
             first_slots: Arc::new(Slots::for_each_connection(FIRST_CONVERSIONS)),
             background_slots: Arc::new(Slots::for_each_connection(BACKGROUND_CONVERSIONS)),
@@ -156,8 +161,18 @@ impl Conversions {
 
     /// A Delta table as Iceberg, as of no earlier than this call.
     pub(crate) async fn open_as_iceberg(&self, call: &Call, entry: Entry) -> Result<Loaded> {
-        let entry = self.refresh(call, entry, RefreshMode::Load).await?;
-        self.open_or_repair(call, entry).await
+        let refresh = self.refresh(call, entry.clone(), RefreshMode::Load);
+        let (refreshed, _) = join(refresh, self.cache_published(&entry)).await;
+        self.open_or_repair(call, refreshed?).await
+    }
+
+    /// Reads the metadata that another replica has published while the log is looked at, and not after that. A
+    /// failure shows again if the file turns out to be needed.
+    async fn cache_published(&self, entry: &Entry) -> Result<()> {
+        if let Record { published: Some(published), failure: None, .. } = Record::of(entry)? {
+            self.versions.document(&published.pointer, EntryType::Table, entry.generated_area()).await?;
+        }
+        Ok(())
     }
 
     async fn open_or_repair(&self, call: &Call, entry: Entry) -> Result<Loaded> {

@@ -94,6 +94,10 @@ impl Committer for DeltaCommitter {
             let sighting = Sighting::of_delta_commit(base.head.mark().clone(), self.actor.clone(), began);
             self.target.catalog.sources.sightings.record_commit(&self.target.entry, sighting).await;
         }
+        // An engine's commit is converted for its answer.
+        if matches!(version, Ok(Some(_))) && !self.is_for_engine {
+            self.target.catalog.conversions.start_after_commit(self.target.entry.id);
+        }
         Attempt::from_write(version.map(|version| version.is_some()))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
+use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
 use sandur_core::cpu::spawned;
 use sandur_core::error::Result;
@@ -64,37 +65,37 @@ pub async fn apply(
             return Err(duplicate_file(&twin.path));
         }
     }
-    let paths: Vec<_> = order.iter().copied().chain(removes.iter().map(|key| key.path)).collect();
-    let touched = index.slots_of(&context.output, paths.into_iter()).await?;
+    let removed: Vec<_> = removes.iter().map(|key| key.path).collect();
+    let (mut touched, of_removes) = try_join(
+        index.slots_of(&context.output, order.clone().into_iter()),
+        index.slots_of(&context.output, removed.into_iter()),
+    )
+    .await?;
+    // If no manifest can list an added file, their footers needn't wait for the manifests to be read.
+    let early = if touched.is_empty() { take_in_order(&mut unlisted, &order) } else { Vec::new() };
+    touched.extend(of_removes);
     let (data_groups, mut manifests) = groups(current, ManifestContent::Data, &touched);
     let (delete_groups, kept) = groups(current, ManifestContent::Deletes, &touched);
     manifests.extend(kept);
 
-    let reads: Vec<_> = delete_groups.into_iter().map(|group| read(context.clone(), group)).collect();
-    let delete_groups: Vec<Group> =
-        stream::iter(reads).buffered(CONCURRENT_BATCHES).boxed().try_collect().await?;
-    let mut vectors = HashMap::new();
-    for listed in delete_groups.iter().flat_map(|group| &group.listed) {
-        vectors
-            .insert(listed.path, vector_of(&listed.entry.file).ok_or_else(|| lost(&listed.entry.file.path))?);
-    }
-    let effects = Mutex::new(Effects { unlisted, ..Effects::default() });
-    let changes = Arc::new(Changes { context: context.clone(), removes, vectors, effects });
-    let rewrites: Vec<_> = data_groups.into_iter().map(|group| changes.clone().rewrite_data(group)).collect();
-    let rewritten: Vec<_> =
-        stream::iter(rewrites).map(spawned).buffered(CONCURRENT_BATCHES).boxed().try_collect().await?;
+    let mut new: Vec<FileKey> = early.iter().map(|(key, _)| *key).collect();
+    let rewriting = rewrite(context.clone(), data_groups, delete_groups, removes, unlisted);
+    let ((rewritten, delete_groups, mut effects), mut added) =
+        try_join(rewriting, context.add_all(stream::iter([Ok(early)]).boxed())).await?;
     manifests.extend(rewritten);
-
-    let mut effects = std::mem::take(&mut *lock(&changes.effects));
-    let new: Vec<_> = order.iter().filter_map(|path| effects.unlisted.remove(path)).collect();
+    let late = take_in_order(&mut effects.unlisted, &order);
+    // Either all new files are early, or none is.
+    if !late.is_empty() {
+        new = late.iter().map(|(key, _)| *key).collect();
+        added = context.add_all(stream::iter([Ok(late)]).boxed()).await?;
+    }
     let operation = match (!new.is_empty(), !effects.changed.is_empty()) {
         _ if !changes_data => Operation::Replace,
-        (_, false) if new.iter().all(|(key, _)| key.vector == 0) => Operation::Append,
+        (_, false) if new.iter().all(|key| key.vector == 0) => Operation::Append,
         (false, true) if !effects.may_restore_rows => Operation::Delete,
         _ => Operation::Overwrite,
     };
-    let Added { manifests: added, deletes, waiting } =
-        context.add_all(stream::iter([Ok(new)]).boxed()).await?;
+    let Added { manifests: added, deletes, waiting } = added;
     effects.deletes.extend(deletes);
     manifests.extend(added);
     manifests.extend(context.write_deletes(effects.deletes).await?);
@@ -114,6 +115,35 @@ pub async fn apply(
     );
     let turnover = Turnover { dropped, dropped_copies: effects.dropped_copies, ..Turnover::default() };
     Ok(Outcome { manifests, waiting, operation, turnover })
+}
+
+fn take_in_order(adds: &mut HashMap<u128, (FileKey, Add)>, order: &[u128]) -> Vec<(FileKey, Add)> {
+    order.iter().filter_map(|path| adds.remove(path)).collect()
+}
+
+/// Rewrites the data manifests, and reads those of deletes.
+async fn rewrite(
+    context: Arc<SnapshotContext>,
+    data_groups: Vec<Vec<Manifest>>,
+    delete_groups: Vec<Vec<Manifest>>,
+    removes: HashSet<FileKey>,
+    unlisted: HashMap<u128, (FileKey, Add)>,
+) -> Result<(Vec<Manifest>, Vec<Group>, Effects)> {
+    let reads: Vec<_> = delete_groups.into_iter().map(|group| read(context.clone(), group)).collect();
+    let delete_groups: Vec<Group> =
+        stream::iter(reads).buffered(CONCURRENT_BATCHES).boxed().try_collect().await?;
+    let mut vectors = HashMap::new();
+    for listed in delete_groups.iter().flat_map(|group| &group.listed) {
+        vectors
+            .insert(listed.path, vector_of(&listed.entry.file).ok_or_else(|| lost(&listed.entry.file.path))?);
+    }
+    let effects = Mutex::new(Effects { unlisted, ..Effects::default() });
+    let changes = Arc::new(Changes { context, removes, vectors, effects });
+    let rewrites: Vec<_> = data_groups.into_iter().map(|group| changes.clone().rewrite_data(group)).collect();
+    let rewritten: Vec<_> =
+        stream::iter(rewrites).map(spawned).buffered(CONCURRENT_BATCHES).boxed().try_collect().await?;
+    let effects = std::mem::take(&mut *lock(&changes.effects));
+    Ok((rewritten, delete_groups, effects))
 }
 
 /// The manifests to look into, grouped by the one that each will become, and those that stay as they are.

@@ -8,6 +8,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use sandur_core::cpu::compute;
 use sandur_core::error::{Error, Result};
@@ -34,6 +35,8 @@ pub struct Log {
     checkpoints: BTreeMap<u64, Vec<FileInfo>>,
     /// The position at which the listing starts, if its file was found unchanged. It may be a lone part of a checkpoint.
     start: Option<Mark>,
+    /// The commit after `start` with its content, if [`Log::probe`] has fetched that.
+    fetched: Option<(FileInfo, Bytes)>,
 }
 
 /// A position in a log: a version and the identity of that version's file.
@@ -107,7 +110,13 @@ impl Log {
 
     fn from_files(folder: Location, mut files: Vec<FileInfo>) -> Result<Self> {
         let inside = log_folder(&folder)?;
-        let mut log = Self { folder, commits: BTreeMap::new(), checkpoints: BTreeMap::new(), start: None };
+        let mut log = Self {
+            folder,
+            commits: BTreeMap::new(),
+            checkpoints: BTreeMap::new(),
+            start: None,
+            fetched: None,
+        };
         let mut checkpoints: BTreeMap<(u64, Checkpoint), Vec<FileInfo>> = BTreeMap::new();
         files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
         files.dedup_by(|a, b| a.location == b.location);
@@ -173,6 +182,12 @@ impl Log {
 
     pub fn commit(&self, version: u64) -> Option<&FileInfo> {
         self.commits.get(&version)
+    }
+
+    /// The content of a listed file, if that very file has been fetched already.
+    pub(crate) fn content_of(&self, file: &FileInfo) -> Option<Bytes> {
+        let (fetched, content) = self.fetched.as_ref()?;
+        (fetched.location == file.location && fetched.identity() == file.identity()).then(|| content.clone())
     }
 
     /// The commits up to and including `newest`, oldest first.

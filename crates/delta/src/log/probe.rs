@@ -1,21 +1,25 @@
 //! Finds out, in few requests, whether a log has new commits or has been replaced.
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::future::{ready, try_join, try_join_all, try_join3};
-use sandur_core::error::Result;
+use sandur_core::error::{ErrorKind, Result};
 use sandur_storage::{FileInfo, Location, Scheme, Store};
 
 use super::local_folder::FolderTime;
 use super::{Log, Mark, commit_location, last_checkpoint_hint, log_folder};
 
 const MAX_COMMITS_PER_ROUND: u64 = 256;
+/// Every load that finds a new commit fetches it, even while another converts it.
+const MAX_FETCHED_BYTES: u64 = 256 << 10;
 
 impl Log {
     /// Lists the log from `known` on, or from its last checkpoint if `known` is no longer valid. If there is
-    /// no new commit, this takes two concurrent storage requests, or four on OneLake.
+    /// no new commit, this takes two concurrent storage requests, or four on OneLake. One of them also fetches the
+    /// next commit if that is small, which [`Commit::read_listed`](crate::Commit::read_listed) then needn't.
     pub async fn probe(source: &Store, folder: &Location, known: Option<&Mark>) -> Result<Self> {
         if let Some(known) = known
-            && let Some(log) = commits_after(source, folder, known).await?
+            && let Some(log) = log_after(source, folder, known, true).await?
         {
             return Ok(log);
         }
@@ -34,8 +38,17 @@ pub async fn probe(source: &Store, folder: &Location, known: Option<&Mark>) -> R
 }
 
 /// The log from `known` on, or `None` if the file of `known` has been deleted or replaced.
-#[sandur_core::boxed]
 pub async fn commits_after(store: &Store, folder: &Location, known: &Mark) -> Result<Option<Log>> {
+    log_after(store, folder, known, false).await
+}
+
+#[sandur_core::boxed]
+async fn log_after(
+    store: &Store,
+    folder: &Location,
+    known: &Mark,
+    fetches_next: bool,
+) -> Result<Option<Log>> {
     if folder.is_onelake()
         && let Some(log) = commits_by_name(store, folder, known).await?
     {
@@ -59,7 +72,9 @@ pub async fn commits_after(store: &Store, folder: &Location, known: &Mark) -> Re
         let numbered = |file: &FileInfo| file.location.relative_to(&inside).is_some_and(|name| name < ":");
         listing.try_take_while(|file| ready(Ok(numbered(file)))).try_collect().await
     };
-    let (mut files, next_file) = try_join(from_known, store.head(&next_commit)).await?;
+    let (mut files, (next_file, content)) =
+        try_join(from_known, look_up(store, &next_commit, fetches_next)).await?;
+    let fetched = next_file.clone().zip(content);
     if !files.iter().any(|file| known.is_of(file)) {
         return Ok(None);
     }
@@ -71,10 +86,34 @@ pub async fn commits_after(store: &Store, folder: &Location, known: &Mark) -> Re
     }
     let mut log = Log::from_files(folder.clone(), files)?;
     log.start = Some(known.clone());
+    log.fetched = fetched;
     if !is_unchanged {
         folder_time.record_listing(log.mark()?.version);
     }
     Ok(Some(log))
+}
+
+/// The file, if it exists, and its content, if that is wanted and small.
+async fn look_up(
+    store: &Store,
+    file: &Location,
+    wants_content: bool,
+) -> Result<(Option<FileInfo>, Option<Bytes>)> {
+    if wants_content {
+        match store.download(file, 0, None).await {
+            Ok(found) if (1..=MAX_FETCHED_BYTES).contains(&found.file.size) => {
+                let pieces: Result<Vec<Bytes>> = found.content.try_collect().await;
+                let content = pieces.ok().map(|pieces| Bytes::from(pieces.concat()));
+                let whole = content.filter(|content| content.len() as u64 == found.file.size);
+                return Ok((Some(found.file), whole));
+            }
+            Ok(found) => return Ok((Some(found.file), None)),
+            Err(error) if error.kind() == ErrorKind::NoSuchFile => return Ok((None, None)),
+            // A file may be there and yet be unreadable, as in an archive tier.
+            Err(_) => {}
+        }
+    }
+    Ok((store.head(file).await?, None))
 }
 
 /// The log from `known` on without a listing, which on OneLake can only start at the log's first file. `None`

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use sandur_core::cpu::spawned;
 use sandur_core::error::{Error, Result};
 use sandur_delta::{Commit, Log};
-use sandur_storage::{Location, Store};
+use sandur_storage::Store;
 
 use super::super::Request;
 
@@ -18,14 +18,13 @@ const COMMITS_AHEAD: u64 = 32;
 
 pub struct CommitQueue<'a> {
     source: Store,
-    folder: Location,
     log: &'a Log,
     reading: BTreeMap<u64, BoxFuture<'static, Result<Commit>>>,
 }
 
 impl<'a> CommitQueue<'a> {
     pub fn new(request: &Request, log: &'a Log) -> Self {
-        Self { source: request.source.clone(), folder: request.folder.clone(), log, reading: BTreeMap::new() }
+        Self { source: request.source.clone(), log, reading: BTreeMap::new() }
     }
 
     /// The net effect of these commits, all of which must be in the log.
@@ -49,8 +48,7 @@ impl<'a> CommitQueue<'a> {
             if bytes > MAX_COMMIT_BYTES {
                 break;
             }
-            let read =
-                || spawned(Commit::read(self.source.clone(), self.folder.clone(), file.clone())).boxed();
+            let read = || spawned(Commit::read_listed(&self.source, self.log, file)).boxed();
             self.reading.entry(version).or_insert_with(read);
         }
     }

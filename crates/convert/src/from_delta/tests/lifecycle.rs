@@ -155,7 +155,7 @@ async fn statistics_that_a_footer_disproves_are_never_served() {
 }
 
 #[tokio::test]
-async fn with_prefetched_files_a_load_reads_only_the_commit_and_its_files_yet_notices_an_emptied_folder() {
+async fn with_prefetched_files_a_load_reads_only_the_new_footers_yet_notices_an_emptied_folder() {
     let mut fixture = Fixture::new(&["a"]);
     fixture.prefetched.recent = Some(sandur_storage::cache::Cache::new(1 << 20).section());
     let (source, folder) = (fixture.request.source.clone(), fixture.request.folder.clone());
@@ -172,7 +172,7 @@ async fn with_prefetched_files_a_load_reads_only_the_commit_and_its_files_yet_no
         ["LIST", "HEAD", "GET generated", "GET table"].map(|start| count(&requests, start))
     };
     assert_eq!(requests_for_append(&mut fixture).await[..2], [0, 0], "a first load lists nothing again");
-    assert_eq!(requests_for_append(&mut fixture).await, [0, 1, 0, 2]);
+    assert_eq!(requests_for_append(&mut fixture).await, [0, 1, 0, 1]);
 
     for file in fixture.generated().await {
         fixture.table.store.delete(&Location::parse(&file).unwrap()).await.unwrap();
