@@ -1,11 +1,12 @@
 """An S3 endpoint that waits 30 ms before each request, and prints a line for each.
 
-A line has the method, the target, and how many requests for data files are then waiting.
+A line has the method, the target, the request's round, and how many requests for data files are then waiting. A
+request is in the round after the last one in which any has been answered, since it may have waited for that answer.
 
 Usage: python -m benches.slow_store FOLDER MINIO_PORT
 
-It serves the bucket `fixtures` from FOLDER, read-only and to anyone, since filling MinIO with a million files would
-take longer than all benchmarks together. Requests for other buckets go on to MinIO unchanged.
+It serves the bucket `fixtures` from FOLDER, read-only and to anyone, since filling MinIO with their files would
+take longer than the benchmarks. Requests for other buckets go on to MinIO unchanged.
 """
 
 import asyncio
@@ -101,12 +102,15 @@ async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> Non
 class Delay:
     def __init__(self) -> None:
         self._waiting = 0
+        self._answered_round = 0
 
     async def hold(self, method: str, target: str) -> None:
         is_data = "/data/" in target
         self._waiting += is_data
-        print(method, target, self._waiting, flush=True)
+        own_round = self._answered_round + 1
+        print(method, target, own_round, self._waiting, flush=True)
         await asyncio.sleep(LATENCY_SECONDS)
+        self._answered_round = max(self._answered_round, own_round)
         self._waiting -= is_data
 
 

@@ -26,6 +26,8 @@ class Cost:
     milliseconds: float
     requests: int
     """To the slow store, by the time of the answer. 0 on local disk."""
+    rounds: int = 0
+    """The longest chain of those requests that waited for each other."""
 
     @property
     def remark(self) -> str:
@@ -68,6 +70,10 @@ class Sources:
         """So far."""
         return self._store.stdout.count("\n") if self._store else 0
 
+    def _rounds(self) -> int:
+        """So far."""
+        return int(self._store.stdout.rsplit(" ", 2)[1]) if self._store and self.requests() else 0
+
     def bare_fetch(self, folder: Path, files: int) -> tuple[str, Cost]:
         """Of a table's footers, as many at once as any server has asked for so far. Also says what it was."""
         assert self._store
@@ -79,9 +85,10 @@ class Sources:
         return f"a bare fetch of the footers, {at_once} at once", Cost(milliseconds, fetched)
 
     def load(self, server: Sandur, name: str) -> tuple[Cost, bytes]:
-        before = self.requests()
+        """The slow store must have answered every earlier request."""
+        requests, rounds = self.requests(), self._rounds()
         milliseconds, body = self._get(server, name)
-        return Cost(milliseconds, self.requests() - before), body
+        return Cost(milliseconds, self.requests() - requests, self._rounds() - rounds), body
 
     def _get(self, server: Sandur, name: str) -> tuple[float, bytes]:
         with closing(self._lab.client(server)) as client:

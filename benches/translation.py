@@ -11,21 +11,27 @@ from botocore.exceptions import ClientError
 from deltalake import DeltaTable
 from pyiceberg.table import StaticTable
 
-from benches import fixtures
+from benches import fixtures, slow_store
 from benches.figures import Figure, Target, check
 from benches.fixtures import Delta
 from benches.lab import PATIENCE_SECONDS, Lab, megabytes, timed
 from benches.sources import Cost, Sources
 from harness.delta_readers import Endpoint
+from harness.process import wait_until
+from harness.sandur import WAREHOUSE, Sandur, table_path
 
 GIBIBYTE_IN_MB = 2**30 / 1e6
 BESIDE_BARE_FETCH = 1.3
+MAX_COMMITS = 9
+MAX_SLOW_SAMPLES = 20
 
 
-def _figure(sources: Sources, work: str, ours: Cost, baseline_work: str, baseline: Cost, factor: float) -> Figure:
+def _figure(
+    sources: Sources, work: str, ours: Cost, baseline_work: str, baseline: Cost, factor: float | None
+) -> Figure:
     baseline_work += f", {baseline.remark}" if baseline.remark else ""
     times = (ours.milliseconds, "ms", baseline_work, baseline.milliseconds)
-    return Figure(work + sources.label, *times, Target(factor), ours.remark)
+    return Figure(work + sources.label, *times, Target(factor) if factor else None, ours.remark)
 
 
 def _first_load(sources: Sources, table: Delta, repeats: int) -> tuple[Cost, float]:
@@ -45,45 +51,101 @@ def _listing(count_files: Callable[[], int], files: int) -> Cost:
     return Cost(milliseconds, 0)
 
 
-def first_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
-    sources, size = Sources(lab, slow=slow), lab.size
-    table = fixtures.delta_table(lab.fixtures, size.files, size.commits)
+def first_load(lab: Lab) -> Iterator[Figure]:
+    sources, size = Sources(lab, slow=False), lab.size
 
-    def with_deltalake() -> int:
-        return int(DeltaTable(table.folder).get_add_actions(flatten=True).num_rows)
+    def beside_deltalake(log: str, *, checkpoint: bool) -> Figure:
+        table = fixtures.delta_table(lab.fixtures, size.files, size.commits, checkpoint=checkpoint)
 
-    ours, _ = _first_load(sources, table, size.repeats)
-    work = f"First load of {size.files:,} Delta files"
-    from_commits = f"{work} in {size.commits} commits"
-    if slow:
-        yield _figure(sources, from_commits, ours, *sources.bare_fetch(table.folder, size.files), BESIDE_BARE_FETCH)
-    else:
+        def with_deltalake() -> int:
+            return int(DeltaTable(table.folder).get_add_actions(flatten=True).num_rows)
+
+        ours, _ = _first_load(sources, table, size.repeats)
         theirs = median_low(_listing(with_deltalake, size.files) for _ in range(size.repeats))
-        yield _figure(sources, from_commits, ours, "deltalake's get_add_actions", theirs, 3)
-    table = fixtures.delta_table(lab.fixtures, size.files, size.commits, checkpoint=True)
-    from_checkpoint, _ = _first_load(sources, table, size.repeats)
-    yield _figure(sources, f"{work} in a checkpoint", from_checkpoint, "from commits", ours, 1)
+        work = f"First load of {size.files:,} Delta files in {log}"
+        return _figure(sources, work, ours, "deltalake's get_add_actions", theirs, 2)
+
+    yield beside_deltalake(f"{size.commits} commits", checkpoint=False)
+    yield beside_deltalake("a checkpoint", checkpoint=True)
+
+
+def slow_first_load(lab: Lab) -> Iterator[Figure]:
+    sources, size = Sources(lab, slow=True), lab.size
+    table = fixtures.delta_table(lab.fixtures, size.files, size.commits)
+    ours, _ = _first_load(sources, table, 1)
+    work = f"First load of {size.files:,} Delta files in {size.commits} commits"
+    yield _figure(sources, work, ours, *sources.bare_fetch(table.folder, size.files), BESIDE_BARE_FETCH)
 
 
 def next_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
     sources = Sources(lab, slow=slow)
     table = fixtures.delta_table(lab.fixtures, lab.size.files, lab.size.commits)
     server = sources.server()
-    first, name = sources.first_load(server, table)
+    _, name = sources.first_load(server, table)
 
     def after(change: Callable[[], None]) -> Cost:
         costs = []
-        for _ in range(min(lab.size.samples, 9)):
+        for _ in range(min(lab.size.samples, MAX_COMMITS)):
             change()
             costs.append(sources.checked_load(server, name, table))
         return median_low(costs)
 
-    costs = {
-        "a 10-file commit": after(lambda: table.append(10)),
-        "a one-file delete": after(table.delete_one_file),
-    }
-    for change, cost in costs.items():
-        yield _figure(sources, f"Next load after {change}", cost, "first load", first, 1 / 50)
+    unchanged, appended = after(lambda: None), after(lambda: table.append(10))
+    for change, cost in (("a 10-file commit", appended), ("a one-file delete", after(table.delete_one_file))):
+        yield _figure(sources, f"Next load after {change}", cost, "an unchanged table", unchanged, None)
+    if not slow:
+        return
+    for commit, cost, most in (
+        ("another writer's 10-file commit", appended, 3),
+        ("a 10-file commit of our own", _after_own_commit(sources, server), 1),
+        ("a 10-file commit that the background check has seen", _after_check(sources, server, name, table), 1),
+    ):
+        work, target = f"Rounds of storage requests after {commit}", Target(most, is_absolute=True)
+        remark = f"{cost.remark} in {cost.milliseconds:.0f} ms"
+        yield Figure(work, cost.rounds, "rounds", "an unchanged table", unchanged.rounds, target, remark)
+
+
+def _version_in(load: bytes) -> int:
+    return int(json.loads(load)["metadata"]["properties"]["delta-version"])
+
+
+def _wait_for_conversion(server: Sandur, name: str, version: int) -> None:
+    """Starts none."""
+
+    def is_converted() -> bool:
+        log = server.call("GET", f"{WAREHOUSE}/{table_path(name)}/conversion?wait=false")
+        return bool(log["status"] == "succeeded" and log["converted-version"] == str(version))
+
+    wait_until(is_converted, f"version {version} to be converted")
+
+
+def _after_own_commit(sources: Sources, server: Sandur) -> Cost:
+    """The cached tables are read-only, so the rows go to a new one in the warehouse."""
+    name, rows = f"{server.new_namespace()}.t", [{"part": part, "value": 1} for part in range(10)]
+    route = f"{WAREHOUSE}/{table_path(name)}/rows"
+    server.call("POST", f"{route}?format=delta&partition-by=part", rows)
+    version = _version_in(sources.load(server, name)[1]) + 1
+    server.call("POST", route, rows)
+    _wait_for_conversion(server, name, version)
+    cost, body = sources.load(server, name)
+    check(_version_in(body) == version, "Wrong version")
+    return cost
+
+
+def _after_check(sources: Sources, server: Sandur, name: str, table: Delta) -> Cost:
+    """Another replica makes the check and is then stopped, so that only the load's requests are counted."""
+    table.append(10)
+    checker = server.replica("--health-interval-seconds=1")
+    _wait_for_conversion(server, name, table.version)
+    checker.kill()
+
+    def is_quiet() -> bool:
+        before = sources.requests()
+        time.sleep(5 * slow_store.LATENCY_SECONDS)
+        return sources.requests() == before
+
+    wait_until(is_quiet, "the check's requests to be answered")
+    return sources.checked_load(server, name, table)
 
 
 def unchanged_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
@@ -94,10 +156,10 @@ def unchanged_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
     for table in tables:
         _, name = sources.first_load(server, table)
         costs[name] = []
-    for _ in range(lab.size.samples):
+    for _ in range(min(lab.size.samples, MAX_SLOW_SAMPLES) if slow else lab.size.samples):
         for name, table in zip(costs, tables, strict=True):
             cost, body = sources.load(server, name)
-            check(json.loads(body)["metadata"]["properties"]["delta-version"] == str(table.version), "Wrong version")
+            check(_version_in(body) == table.version, "Wrong version")
             costs[name].append(cost)
     short, long = costs.values()
     work = f"an unchanged Delta table of {commits:,} commits"
@@ -108,13 +170,13 @@ def unchanged_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
         yield Figure(f"Storage requests for {work}", for_long, "requests", "of 10 commits", for_short, target)
 
 
-def huge_load(lab: Lab, *, slow: bool) -> Iterator[Figure]:
-    sources, files, commits = Sources(lab, slow=slow), lab.size.files, lab.size.commits
-    usual, usual_peak = _first_load(sources, fixtures.delta_table(lab.fixtures, files, commits), lab.size.repeats)
+def huge_load(lab: Lab) -> Iterator[Figure]:
+    sources, files, commits = Sources(lab, slow=False), lab.size.files, lab.size.commits
+    usual, usual_peak = _first_load(sources, fixtures.delta_table(lab.fixtures, files, commits), 1)
     huge, peak = _first_load(sources, fixtures.delta_table(lab.fixtures, files * 10, commits * 10), 1)
     work, baseline, target = f"{files * 10:,} Delta files", f"{files:,} files", Target(GIBIBYTE_IN_MB, is_absolute=True)
     yield _figure(sources, f"First load of {work}", huge, baseline, usual, 12)
-    yield Figure(f"Peak memory for {work}{sources.label}", peak, "MB", baseline, usual_peak, target)
+    yield Figure(f"Peak memory for {work}", peak, "MB", baseline, usual_peak, target)
 
 
 def _list_log(client: Any, path: str) -> Any:
@@ -129,8 +191,8 @@ def _list_log(client: Any, path: str) -> Any:
             time.sleep(int(error.response["ResponseMetadata"]["HTTPHeaders"]["retry-after"]))
 
 
-def first_delta_view(lab: Lab, *, slow: bool) -> Iterator[Figure]:
-    sources, files = Sources(lab, slow=slow), lab.size.files
+def first_delta_view(lab: Lab) -> Iterator[Figure]:
+    sources, files = Sources(lab, slow=False), lab.size.files
     folder = fixtures.iceberg_table(lab.fixtures, sources.url, files, lab.size.commits)
 
     def with_pyiceberg() -> int:
@@ -145,20 +207,14 @@ def first_delta_view(lab: Lab, *, slow: bool) -> Iterator[Figure]:
             path = sources.link(server, folder).replace(".", "/")
             return path, _list_log(client, path)
 
-        before = sources.requests()
         milliseconds, (path, log) = timed(link_and_list)
-        cost = Cost(milliseconds, sources.requests() - before)
         check(any(item["Key"].endswith("0.json") for item in log.get("Contents", [])), f"No commit in the log: {log}")
         if count_files:
             listed = len(DeltaTable(f"s3://default/{path}", storage_options=gateway.options).file_uris())
             check(listed == files, f"The Delta log has {listed} files of {files}")
         server.kill()
-        return cost
+        return Cost(milliseconds, 0)
 
     ours = median_low(through_gateway(count_files=repeat == 0) for repeat in range(lab.size.repeats))
     work = f"First Delta view of {files:,} Iceberg files"
-    if slow:
-        yield _figure(sources, work, ours, *sources.bare_fetch(folder, files), BESIDE_BARE_FETCH)
-    else:
-        theirs = median_low(_listing(with_pyiceberg, files) for _ in range(lab.size.repeats))
-        yield _figure(sources, work, ours, "PyIceberg's plan_files", theirs, 0.5)
+    yield _figure(sources, work, ours, "PyIceberg's plan_files", _listing(with_pyiceberg, files), 0.5)

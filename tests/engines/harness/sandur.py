@@ -91,10 +91,10 @@ class Sandur:
         self.stop()
         self.start()
 
-    def replica(self) -> "Sandur":
+    def replica(self, *arguments: str) -> "Sandur":
         """Another server with the same database, warehouse and keys, and an empty data folder."""
         assert "--database-url" in self._arguments, "Replicas need Postgres"
-        replica = Sandur(self._folder / unique_name("replica"), *self._arguments, env=self._env)
+        replica = Sandur(self._folder / unique_name("replica"), *self._arguments, *arguments, env=self._env)
         replica.minio, replica.warehouse = self.minio, self.warehouse
         self._replicas.append(replica)
         return replica
