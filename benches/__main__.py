@@ -34,13 +34,6 @@ from harness.process import isolate_environment
 
 Benchmark = Callable[[Lab], Iterator[Figure]]
 
-TRANSLATIONS = {
-    "delta-first": translation.first_load,
-    "delta-next": translation.next_load,
-    "delta-unchanged": translation.unchanged_load,
-    "delta-huge": translation.huge_load,
-    "iceberg-first": translation.first_delta_view,
-}
 BENCHMARKS: dict[str, Benchmark] = {
     "load": loads.load,
     "load-large": loads.load_large,
@@ -50,8 +43,14 @@ BENCHMARKS: dict[str, Benchmark] = {
     "commit-large": commits.to_large_table,
     "commit-to-delta": delta_commits.appends,
     "overload": commits.beyond_capacity,
-    **{name: partial(work, slow=False) for name, work in TRANSLATIONS.items()},
-    **{f"{name}-30ms": partial(work, slow=True) for name, work in TRANSLATIONS.items()},
+    "delta-first": translation.first_load,
+    "delta-first-30ms": translation.slow_first_load,
+    "delta-next": partial(translation.next_load, slow=False),
+    "delta-next-30ms": partial(translation.next_load, slow=True),
+    "delta-unchanged": partial(translation.unchanged_load, slow=False),
+    "delta-unchanged-30ms": partial(translation.unchanged_load, slow=True),
+    "delta-huge": translation.huge_load,
+    "iceberg-first": translation.first_delta_view,
     "delta-steady": steady.loads,
     "wide": wide.conversions,
     "gateway": gateway.scan,

@@ -32,6 +32,7 @@ mod reading;
 mod recovery;
 mod repaired_files;
 mod rollback;
+mod rounds;
 mod rows;
 mod schedules;
 mod secret_files;

@@ -21,7 +21,7 @@ pub struct Settings {
     pub conversion_wait: Duration,
     /// The `repair-bytes` of a table that has no such option.
     pub repair_bytes: u64,
-    /// Whether linking a table starts its conversion.
+    /// Whether linking a table, or our own commit to a Delta table, starts its conversion.
     pub converts_on_link: bool,
     /// Whether linking an Iceberg table starts its conversion too. Most are never read as Delta.
     pub expects_delta_readers: bool,

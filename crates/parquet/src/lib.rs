@@ -21,8 +21,10 @@ use sandur_core::error::Error;
 use sandur_storage::Location;
 
 pub use self::calendar::{NotRebased, SparkCalendar};
-pub use self::fetch::{local_footer, parquet_footer};
-pub use self::footer::{FileField, FileForm, FileType, Footer, LeafStats, Writer, read_metadata};
+pub use self::fetch::parquet_footer;
+pub use self::footer::{
+    FileField, FileForm, FileType, Footer, FooterDecoder, LeafStats, LocalFooters, Writer, read_metadata,
+};
 pub use self::metadata::parquet_metadata;
 pub use self::scalar::Scalar;
 

@@ -31,7 +31,7 @@ pub use other_writers::{OTHER_WRITERS, OtherWriters, UnconditionalCommit};
 pub use s3::{SignRequest, SignedRequest, Sigv4Settings, Sigv4Signer};
 pub use scope::Scope;
 pub use settings::{ConnectionSettings, GenerateIn};
-pub use store::{FileInfo, Listing, Store, Upload};
+pub use store::{FileInfo, Listing, LocalFiles, Store, Upload};
 pub use transport::listing::escape_names;
 pub use vended::{VendedCredential, Vendor};
 

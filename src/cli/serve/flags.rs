@@ -64,10 +64,10 @@ pub struct Flags {
     /// Lets anyone on this machine do anything. Refused unless the server listens on loopback only.
     #[arg(long, env = "SANDUR_NO_AUTH", value_parser = BoolishValueParser::new())]
     pub no_auth: bool,
-    /// Runs no jobs, schedules, mirror polls, webhooks, conversions on linking, checks of health or housekeeping, as while a restored catalog is caught up.
+    /// Runs no jobs, schedules, mirror polls, webhooks, conversions on linking or committing, checks of health or housekeeping, as while a restored catalog is caught up.
     #[arg(long, env = "SANDUR_NO_BACKGROUND_WORK", value_parser = BoolishValueParser::new())]
     pub no_background_work: bool,
-    /// Leaves a linked table's conversion to its first load, or to the background check of health.
+    /// Starts no conversion after linking a table or committing to it. The next load or check of health does.
     #[arg(long, env = "SANDUR_NO_CONVERT_ON_LINK", value_parser = BoolishValueParser::new())]
     pub no_convert_on_link: bool,
     /// How often linked tables, followed folders and connections are checked in the background. 0 turns that off.
