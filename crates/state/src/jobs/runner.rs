@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use backon::{ConstantBuilder, Retryable};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use sandur_core::activity::Activity;
 use sandur_core::clock::{SECOND_MS, now_ms};
 use sandur_core::error::{Error, Result};
 use sandur_core::trace::Span;
@@ -177,10 +178,12 @@ impl Runner {
             total: AtomicI64::new(-1),
             cancelled: AtomicBool::new(job.cancel_requested),
         }));
+        let job = Arc::new(job);
+        // The work may move to the background. Its lease is kept here, however little of the cores it gets there.
+        let work = stop.clone().run_until_cancelled_owned(self.clone().work(job.clone(), progress.clone()));
         let outcome = tokio::select! {
-            outcome = self.work(&job, progress.clone()) => Some(outcome),
+            outcome = Activity::default().watch(work) => outcome,
             () = self.keep_lease(&job, &progress) => return,
-            () = stop.cancelled() => None,
         };
         if let Some(Err(error)) = &outcome
             && !progress.is_cancelled()
@@ -214,7 +217,7 @@ impl Runner {
         }
     }
 
-    async fn work(&self, job: &Job, progress: Progress) -> Result<Value> {
+    async fn work(self: Arc<Self>, job: Arc<Job>, progress: Progress) -> Result<Value> {
         if job.attempt > MAX_ATTEMPTS {
             return Err(Error::internal(format_args!("The job was interrupted {MAX_ATTEMPTS} times")));
         }
