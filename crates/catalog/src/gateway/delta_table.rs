@@ -87,7 +87,10 @@ impl Gateway {
         }
         let Ok(location) = entry.area.folder.join(path) else { return Ok(None) };
         let store = self.connections.store_of([&entry.area]).await?.read_only();
-        if let Some(version) = version_of_log_file(path) {
+        // A version is recorded only if the log has it. Once it is, the store needn't be asked twice.
+        if let Some(version) = version_of_log_file(path)
+            && !self.is_recorded_as_served(bucket, entry, version).await?
+        {
             let Some(file) = store.head(&location).await? else { return Ok(None) };
             self.record_served_version(bucket, entry, version).await?;
             return Ok(Some(Object::Stored { store, location, facts: Some(Facts::of_file(&file)) }));

@@ -15,6 +15,10 @@ fn path_hash(bucket: &str, entry: &Entry) -> String {
     sha256_hex(gateway_path(bucket, &entry.identifier).as_bytes())
 }
 
+fn as_recorded(version: u64) -> i64 {
+    version.min(MAX_VERSION).cast_signed()
+}
+
 impl Gateway {
     /// An Iceberg table's view, once its versions are recorded as served under the table's name.
     pub(crate) async fn view_to_serve(&self, call: &Call, bucket: &str, entry: Entry) -> Result<DeltaView> {
@@ -49,12 +53,18 @@ impl Gateway {
         entry: &Entry,
         version: u64,
     ) -> Result<()> {
-        let path = path_hash(bucket, entry);
-        let served = ServedVersion { entry: entry.id, version: version.min(MAX_VERSION).cast_signed() };
-        let before = self.db.served_version(&path).await?;
-        if before.is_none_or(|before| before.entry != entry.id || before.version < served.version) {
-            self.db.raise_served_version(&path, served, i64::MAX).await?;
-        }
-        Ok(())
+        let served = ServedVersion { entry: entry.id, version: as_recorded(version) };
+        self.db.raise_served_version(&path_hash(bucket, entry), served, i64::MAX).await.map(drop)
+    }
+
+    /// Whether this version of a Delta table, or a later one, is recorded under the table's name.
+    pub(super) async fn is_recorded_as_served(
+        &self,
+        bucket: &str,
+        entry: &Entry,
+        version: u64,
+    ) -> Result<bool> {
+        let served = self.db.served_version(&path_hash(bucket, entry)).await?;
+        Ok(served.is_some_and(|served| served.entry == entry.id && served.version >= as_recorded(version)))
     }
 }
