@@ -3,7 +3,8 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache, partial
 
 from deltalake import DeltaTable
 
@@ -15,17 +16,38 @@ from harness.clients import query_delta
 from harness.sandur import WAREHOUSE, Sandur, table_path
 
 
+def _loads_during(read: Callable[..., wrk.Totals], work: Callable[[], object], seconds: float) -> list[wrk.Totals]:
+    """Loads for `seconds` at a time until the work has ended.
+
+    Work is slow beside loads, so it gets ever longer gaps without them. Its later phases are still sampled.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        # The work starts once, when the first loads are under way.
+        start = cache(lambda: pool.submit(work))
+        spells: list[wrk.Totals] = []
+        gap_seconds = 1
+        while True:
+            spells.append(read(lambda: wait([start()], seconds)))
+            if wait([start()], gap_seconds).done:
+                start().result()
+                return spells
+            gap_seconds *= 2
+
+
 def _p99_during(lab: Lab, server: Sandur, what: str, work: Callable[[], object]) -> Figure:
     route = managed.register(server, 100)
     body, _ = managed.checked_load(server, route, 100)
     lab.warm_up(server, route)
     os.sync()
-    before, busy, after = (
-        wrk.read(lab, server.url + route, signed_in(server), len(body), during) for during in (None, work, None)
-    )
+    read = partial(wrk.read, lab, server.url + route, signed_in(server), len(body))
+    before = read()
+    spells = _loads_during(read, work, lab.size.seconds)
     # Writing large tables disturbs the machine for a while, and a slow baseline would flatter.
-    quiet, remark = min(before.p99, after.p99), f"{busy.rate:,.0f} /s for {busy.seconds:.1f} s"
-    return Figure(f"p99 of loads during {what}", busy.p99, "ms", "with no other work", quiet, Target(5), remark)
+    quiet = min(before.p99, read().p99)
+    seconds = sum(spell.seconds for spell in spells)
+    p99 = sum(spell.p99 * spell.seconds for spell in spells) / seconds
+    remark = f"{sum(spell.answers for spell in spells) / seconds:,.0f} /s for {seconds:.1f} s"
+    return Figure(f"p99 of loads during {what}", p99, "ms", "with no other work", quiet, Target(3), remark)
 
 
 def during_translation(lab: Lab) -> Iterator[Figure]:

@@ -1,10 +1,12 @@
 """Start-up time and idle memory, beside those of Python's own file server."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 from benches import managed
 from benches.figures import Figure, Target, WrongAnswerError
@@ -24,6 +26,11 @@ def _time_to_answer(start: Callable[[], object], client: Client, path: str) -> f
                 return elapsed
             time.sleep(0.001)
     raise WrongAnswerError(f"No answer to {path} within a minute of starting")
+
+
+def _anonymous_megabytes(pid: int) -> float:
+    """Resident memory without the pages of files, which processes share and the system can drop."""
+    return int(re.findall(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
 
 
 def idle_and_start(lab: Lab) -> Iterator[Figure]:
@@ -46,6 +53,9 @@ def idle_and_start(lab: Lab) -> Iterator[Figure]:
 
     ours, theirs, baseline = median_of(repeats, restart), median_of(repeats, start_file_server), "python -m http.server"
     time.sleep(lab.size.seconds)
-    idle, their_idle = (megabytes(process.pid, peak=False) for process in (server.process, file_servers[-1]))
+    pids = server.process.pid, file_servers[-1].pid
+    idle, their_idle = (megabytes(pid, peak=False) for pid in pids)
+    own, their_own = (_anonymous_megabytes(pid) for pid in pids)
     yield Figure("Idle memory", idle, "MB", baseline, their_idle, Target(30, is_absolute=True))
+    yield Figure("Idle memory without the pages of files", own, "MB", baseline, their_own)
     yield Figure("Start to first load", ours, "ms", baseline, theirs, Target(100, is_absolute=True))

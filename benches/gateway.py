@@ -56,7 +56,7 @@ def scan(lab: Lab) -> Iterator[Figure]:
     tables = (Endpoint.gateway(server), "s3://default/lake/t"), (Endpoint.storage(server), f"{bucket}/t")
     ours, direct = _compare(lab, rows, files, *tables)
     work = f"DuckDB scanning {lab.size.scan_megabytes:,} MB through the gateway"
-    yield Figure(work, ours, "ms", "from MinIO", direct, Target(1.5))
+    yield Figure(work, ours, "ms", "from MinIO", direct, Target(1.15))
 
 
 def scan_repaired(lab: Lab) -> Iterator[Figure]:
