@@ -15,16 +15,11 @@ mod traces;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use sandur_core::error::{Error, Result};
+use sandur_core::error::Result;
 use sandur_core::text::OneLine;
 use sandur_storage::Location;
-
-/// The allocator keeps megabytes for each thread. After a burst of file reads, blocking threads take turns at
-/// the work, so with tokio's 10 seconds none would ever end.
-const IDLE_THREAD_LIFE: Duration = Duration::from_millis(20);
 
 /// An Iceberg REST catalog in which a table's format stops mattering.
 #[derive(Parser)]
@@ -69,9 +64,7 @@ fn parse(name: &str) -> Result<Command> {
 
 fn execute(command: Command) -> Result<ExitCode> {
     secrets::check_store_files()?;
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime =
-        builder.enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build().map_err(Error::internal)?;
+    let runtime = sandur_core::cpu::foreground_runtime()?;
     let outcome = match command {
         Command::Serve(flags) => runtime.block_on(serve::run(*flags)).map(|()| ExitCode::SUCCESS),
         Command::Check(flags) => runtime.block_on(check::run(flags)),
@@ -82,7 +75,8 @@ fn execute(command: Command) -> Result<ExitCode> {
             runtime.block_on(move_database::run(flags)).map(|()| ExitCode::SUCCESS)
         }
     };
-    runtime.shutdown_background();
+    // It ends with the process. Shutting it down would make background work that holds one of its timers panic.
+    std::mem::forget(runtime);
     outcome
 }
 

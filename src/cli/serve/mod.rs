@@ -46,6 +46,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     let _traces = super::traces::start();
     let budget = memory::budget(&flags)?;
     sandur_core::memory::set_up(budget);
+    sandur_core::cpu::enable_background();
     let mounts = flags::mounts(&flags.mount)?;
     let import_limits =
         Limits::of_server(&flags.import_limit).map_err(|error| error.context("--import-limit"))?;
@@ -172,6 +173,8 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
     // Nobody may be reading, which is no reason to stop.
     let _ = std::io::stdout().write_all(greeting.as_bytes());
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), memory_bytes = budget.total, "listening");
+    // This thread hardly allocates again, so it would keep the pages that the start has freed.
+    mimalloc::collect(true);
     let wind_down = async {
         futures::future::join_all(servers).await;
         runner.await?;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures::future::join;
 use sandur_core::error::Result;
-use sandur_core::trace;
+use sandur_core::{cpu, trace};
 use sandur_state::Entry;
 use sandur_state::access::Call;
 use tracing::Instrument;
@@ -62,7 +62,7 @@ impl Conversions {
         let call = call.clone();
         // In a task of its own, so that a caller who gives up doesn't cancel it for the others.
         let work = async move { conversions.refresh_in_turn(&call, entry, mode, look, &mut turn).await };
-        self.tasks.spawn(trace::in_current(work.in_current_span())).await?
+        self.tasks.spawn_on(trace::in_current(work.in_current_span()), &cpu::foreground()).await?
     }
 
     async fn refresh_in_turn(

@@ -7,6 +7,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, header};
 use reqwest::dns::{Name, Resolve};
+use sandur_core::cpu::in_foreground;
 use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_iceberg::manifest::ReadBudget;
 use sandur_storage::Sigv4Signer;
@@ -124,6 +125,7 @@ impl Transport {
         Ok((response.status(), retry_after(response.headers())))
     }
 
+    #[sandur_core::boxed]
     async fn follow(&self, request: &Request, budget: &ReadBudget) -> Result<Answer> {
         let mut url = request.url.clone();
         let mut is_same_origin = true;
@@ -143,7 +145,8 @@ impl Transport {
             if let Some(body) = &request.body {
                 sending = sending.body(body.clone());
             }
-            let response = sending.send().await.map_err(|error| failure(request, error))?;
+            let sent = in_foreground(async move { sending.send().await }).await?;
+            let response = sent.map_err(|error| failure(request, error))?;
             if !response.status().is_redirection() {
                 return read(request, response, budget).await;
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use sandur_core::cpu::foreground;
 use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_core::secret::sha256_hex;
 use sandur_core::trace::in_current;
@@ -179,12 +180,13 @@ impl Committer for IcebergCommitter {
         let entry = base.table.entry.clone();
         let written = match &mut base.owner {
             Owner::Pointer { lock } => {
-                let task = tokio::spawn(in_current(commit_to_pointer(target, entry, proposal, lock.take())));
+                let task =
+                    foreground().spawn(in_current(commit_to_pointer(target, entry, proposal, lock.take())));
                 outcome_of(task, deadline).await
             }
             Owner::RemoteCatalog => {
                 let sources = target.catalog.sources.clone();
-                let task = tokio::spawn(in_current(commit_to_remote(target, entry.clone(), proposal)));
+                let task = foreground().spawn(in_current(commit_to_remote(target, entry.clone(), proposal)));
                 let written = outcome_of(task, deadline).await;
                 if matches!(written, Ok(true)) {
                     sources.record_remote_commit(entry).await;

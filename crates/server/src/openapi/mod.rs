@@ -49,7 +49,7 @@ fn document(routes: Vec<Route>) -> Result<Value> {
             continue;
         }
         let failure = route.description.content::<ErrorEnvelope>("application/json");
-        for (name, schema) in std::mem::take(&mut route.description.schemas) {
+        for (name, schema) in route.description.schemas.iter().flat_map(|make| make()) {
             if schemas.insert(name.clone(), schema.clone()).is_some_and(|other| other != schema) {
                 return Err(Error::internal(format_args!(
                     "Two types are described as {name}; rename one with #[schema(as = …)]"
@@ -81,7 +81,7 @@ fn operation(route: &Route, id: String, path: &str, failure: Map<String, Value>)
     let description = &route.description;
     let placeholders = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let mut parameters: Vec<_> = placeholders.map(path_parameter).collect();
-    parameters.extend(description.parameters.iter().cloned());
+    parameters.extend(description.parameters.iter().flat_map(|make| make()));
     if !route.method.is_safe() && route.admission != Admission::Public {
         parameters.push(json!({
             "name": "Idempotency-Key", "in": "header", "schema": {"type": "string"},

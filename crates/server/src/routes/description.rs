@@ -15,17 +15,21 @@ const JSON: &str = "application/json";
 /// A body's schema, by media type.
 type Content = Map<String, Value>;
 
+/// Schemas by name.
+type Schemas = Vec<(String, Value)>;
+
+/// Parameters and schemas are made only for the OpenAPI file, which most servers are never asked for.
 #[derive(Default)]
 pub struct Description {
     /// The handler's path in this crate.
     handler: &'static str,
     pub(crate) summary: Option<&'static str>,
-    pub(crate) parameters: Vec<Value>,
+    pub(crate) parameters: Vec<fn() -> Vec<Value>>,
     pub(crate) request: Content,
     pub(crate) body_is_optional: bool,
     pub(crate) answers: BTreeMap<StatusCode, Content>,
-    /// Those that the other fields refer to, by name.
-    pub(crate) schemas: Vec<(String, Value)>,
+    /// Those that the other fields refer to.
+    pub(crate) schemas: Vec<fn() -> Schemas>,
 }
 
 impl Description {
@@ -41,11 +45,23 @@ impl Description {
     }
 
     pub(crate) fn content<T: ToSchema>(&mut self, media_type: &str) -> Content {
-        let mut schemas = vec![(T::name().into_owned(), T::schema())];
-        T::schemas(&mut schemas);
-        self.schemas.extend(schemas.into_iter().map(|(name, schema)| (name, json!(schema))));
-        content(media_type, json!({"$ref": format!("#/components/schemas/{}", T::name())}))
+        self.schemas.push(schemas_of::<T>);
+        reference(media_type, &T::name())
     }
+}
+
+fn schemas_of<T: ToSchema>() -> Schemas {
+    let mut schemas = vec![(T::name().into_owned(), T::schema())];
+    T::schemas(&mut schemas);
+    schemas.into_iter().map(|(name, schema)| (name, json!(schema))).collect()
+}
+
+fn parameters_of<T: IntoParams>() -> Vec<Value> {
+    T::into_params(|| Some(ParameterIn::Query)).iter().map(|parameter| json!(parameter)).collect()
+}
+
+fn reference(media_type: &str, name: &str) -> Content {
+    content(media_type, json!({"$ref": format!("#/components/schemas/{name}")}))
 }
 
 fn content(media_type: &str, schema: Value) -> Content {
@@ -65,8 +81,7 @@ impl Route {
     }
 
     pub fn query<T: IntoParams>(mut self) -> Self {
-        let parameters = T::into_params(|| Some(ParameterIn::Query));
-        self.description.parameters.extend(parameters.iter().map(|parameter| json!(parameter)));
+        self.description.parameters.push(parameters_of::<T>);
         self
     }
 

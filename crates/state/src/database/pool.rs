@@ -97,7 +97,12 @@ impl Pool {
         matches!(self.connections, Connections::Postgres(_))
     }
 
+    #[sandur_core::boxed]
     pub async fn session(&self) -> Result<Session> {
+        sandur_core::cpu::in_foreground(self.clone().acquire()).await?
+    }
+
+    async fn acquire(self) -> Result<Session> {
         let connection = match &self.connections {
             Connections::Sqlite(pool) => Connection::Sqlite(pool.acquire().boxed().await.map_err(failed)?),
             Connections::Postgres(pool) => {
@@ -180,6 +185,7 @@ impl Session {
         Ok(())
     }
 
+    #[sandur_core::boxed]
     async fn command(&mut self, text: &'static str) -> sqlx::Result<()> {
         let answer = timeout(self.statement_timeout, self.connection()?.command(text)).await;
         self.close_unless_answered(answer)

@@ -167,6 +167,7 @@ impl Store {
         Ok(self.get_with_info(location, limit).await?.0)
     }
 
+    #[sandur_core::boxed]
     pub async fn get_with_info(&self, location: &Location, limit: u64) -> Result<(Bytes, FileInfo)> {
         let (client, path) = self.client(location)?;
         let found = client.get(&path).await.map_err(failed(location))?;
@@ -179,6 +180,7 @@ impl Store {
     }
 
     /// The bytes in `range`, cut short where the file ends.
+    #[sandur_core::boxed]
     pub async fn get_range(&self, location: &Location, range: Range<u64>) -> Result<Bytes> {
         let (client, path) = self.client(location)?;
         let options = GetOptions { range: Some(GetRange::Bounded(range)), ..GetOptions::default() };
@@ -197,6 +199,7 @@ impl Store {
     }
 
     /// Writes a file whole or not at all, replacing one that is there.
+    #[sandur_core::boxed]
     pub async fn put(&self, location: &Location, content: Bytes) -> Result<()> {
         let (client, path) = self.writing_client(location)?;
         if content.len() > MAX_SINGLE_PUT_BYTES && location.local_path().is_none() {

@@ -16,6 +16,7 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody,
     HttpService, ReqwestConnector,
 };
+use sandur_core::cpu;
 use sandur_core::error::Error;
 use sandur_core::trace::Span;
 use serde_json::Value;
@@ -44,21 +45,38 @@ pub(super) struct Service {
     timeout: Duration,
     /// Made on first use, since that reads the system's certificates.
     client: OnceLock<HttpClient>,
+    /// A connection is served by the runtime that opened it, so long work has connections of its own.
+    background_client: OnceLock<HttpClient>,
 }
 
 impl Service {
     pub fn http_client(options: &ClientOptions, timeout: Duration) -> HttpClient {
-        HttpClient::new(Self { options: options.clone(), timeout, client: OnceLock::new() })
+        HttpClient::new(Self {
+            options: options.clone(),
+            timeout,
+            client: OnceLock::new(),
+            background_client: OnceLock::new(),
+        })
     }
 
     fn client(&self) -> Result<&HttpClient, HttpError> {
-        if let Some(client) = self.client.get() {
+        let kept = if cpu::is_background() { &self.background_client } else { &self.client };
+        if let Some(client) = kept.get() {
             return Ok(client);
         }
         let client = ReqwestConnector::default()
             .connect(&self.options)
             .map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?;
-        Ok(self.client.get_or_init(|| client))
+        Ok(kept.get_or_init(|| client))
+    }
+
+    async fn execute(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let client = self.client()?.clone();
+        let send = async move { client.execute(request).await };
+        if cpu::is_background() {
+            return send.await;
+        }
+        cpu::in_foreground(send).await.map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?
     }
 
     async fn send_once(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
@@ -67,7 +85,7 @@ impl Service {
         let attempts = request.extensions().get::<Attempts>().cloned();
         attempts.iter().for_each(Attempts::record_sent);
         let span = span_of(&request);
-        let answer = tokio::time::timeout(timeout, self.client()?.execute(request)).await;
+        let answer = tokio::time::timeout(timeout, self.execute(request)).await;
         let answer = answer.map_err(|_| timed_out(timeout)).and_then(|answer| answer.map_err(with_cause));
         let answer = answer.inspect_err(|error| span.fail(format_args!("{:?}", error.kind())))?;
         span.set_number("http.response.status_code", answer.status().as_u16().into());
@@ -84,6 +102,7 @@ impl Service {
 #[async_trait]
 impl HttpService for Service {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        cpu::wait_for_share().await;
         let limit = self.timeout.min(MAX_THROTTLED);
         let deadline = Instant::now() + limit;
         let mut pauses = THROTTLE_BACKOFF.build();
