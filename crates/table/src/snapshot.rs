@@ -12,7 +12,7 @@ use sandur_core::error::Result;
 use sandur_iceberg::types::Field;
 use sandur_storage::{Location, Store};
 
-use crate::rows::{Batches, Rows};
+use crate::rows::{Batches, FileRows, Rows};
 use crate::version::{CommitInfo, Version, unavailable};
 
 /// The property, or the entry of a snapshot's summary, in which a mirror names its source's version.
@@ -44,16 +44,20 @@ impl Snapshot {
     ///
     /// `fields` are found by id, so their names and order are the caller's to choose.
     pub async fn rows(&self, fields: &[Field]) -> Result<Batches> {
+        Ok(self.open_files(fields).await?.map_ok(FileRows::batches).try_flatten().boxed())
+    }
+
+    /// As [`Self::rows`], for a reader that takes them file by file.
+    pub async fn open_files(&self, fields: &[Field]) -> Result<BoxStream<'static, Result<FileRows>>> {
         let fields = Arc::<[Field]>::from(fields);
         let open = move |file: File| {
             let fields = fields.clone();
             spawned(async move {
                 let deleted = file.deleted().await?;
-                file.read(&fields, Rows::Except(deleted)).await
+                file.open(&fields, Rows::Except(deleted)).await
             })
         };
-        let opened = stream::iter(self.files().await?).map(open).buffered(FILES_AHEAD).boxed();
-        Ok(opened.try_flatten().boxed())
+        Ok(stream::iter(self.files().await?).map(open).buffered(FILES_AHEAD).boxed())
     }
 
     pub async fn files(&self) -> Result<Vec<File>> {
@@ -104,5 +108,9 @@ pub trait DataFile: Send + Sync {
     /// The data file, and the files that hold its deletes.
     fn locations(&self) -> Result<Vec<Location>>;
     async fn deleted(&self) -> Result<RoaringTreemap>;
-    async fn read(&self, fields: &[Field], rows: Rows) -> Result<Batches>;
+    async fn open(&self, fields: &[Field], rows: Rows) -> Result<FileRows>;
+
+    async fn read(&self, fields: &[Field], rows: Rows) -> Result<Batches> {
+        Ok(self.open(fields, rows).await?.batches())
+    }
 }

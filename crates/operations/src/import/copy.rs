@@ -24,7 +24,7 @@ use super::shape::shape_of_copy;
 use super::source::{SourceReader, SourceTable};
 
 const MIN_WRITER_BYTES: usize = 16 << 20;
-const MAX_WRITER_BYTES: usize = 128 << 20;
+const MAX_WRITER_BYTES: usize = 192 << 20;
 /// In a snapshot's summary: the version of the source that it holds.
 const SOURCE_VERSION: &str = "sandur.source-version";
 /// Starts the name of the folder, inside a copy's own, that a refresh writes to.
@@ -150,12 +150,14 @@ impl SourceReader<'_> {
         let streamed = async {
             // A new budget, since these manifests have counted against the job's already.
             let snapshot = source.snapshot(self.limits.budget()).await?;
-            let mut batches = snapshot.rows(&source.table.current_schema()?.fields).await?;
-            let mut rows = 0;
-            while let Some(batch) = batches.try_next().await? {
-                rows += batch.num_rows() as u64;
-                copied(rows)?;
-                writer.write(batch).await?;
+            let mut files = snapshot.open_files(&source.table.current_schema()?.fields).await?;
+            let mut rows = 0_u64;
+            while let Some(file) = files.try_next().await? {
+                let count = |more: u64| {
+                    rows = rows.saturating_add(more);
+                    copied(rows)
+                };
+                writer.copy(file, count).await?;
             }
             Ok::<_, Error>(())
         };

@@ -19,11 +19,15 @@ const PAGE_HEADER: &[Form] = &[
     Struct(&[Number, Number, Flag]),
     Struct(&[Number, Number, Number, Number, Number, Number, Flag]),
 ];
+const PAGE_TYPE: FieldId = (0, 1);
 const UNPACKED_SIZE: FieldId = (0, 2);
 const STORED_SIZE: FieldId = (0, 3);
+const CHECKSUM: FieldId = (0, 4);
 const V1_VALUES: FieldId = (5, 1);
 const V1_ENCODING: FieldId = (5, 2);
+const V1_DEFINITION_ENCODING: FieldId = (5, 3);
 const DICTIONARY_VALUES: FieldId = (7, 1);
+const DICTIONARY_ENCODING: FieldId = (7, 2);
 const V2_VALUES: FieldId = (8, 1);
 const V2_ENCODING: FieldId = (8, 4);
 const DEFINITION_BYTES: FieldId = (8, 5);
@@ -39,8 +43,36 @@ pub struct PageHeader {
     pub is_dictionary: bool,
     /// Whether [`shared_bytes`](super::shared_bytes) has to measure the page too.
     pub has_delta_strings: bool,
-    level_bytes: usize,
-    is_uncompressed: bool,
+    pub(super) level_bytes: usize,
+    pub(super) is_uncompressed: bool,
+    pub(super) codes: PageCodes,
+}
+
+/// Numbers that a header has, as Parquet's Thrift definition assigns them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct PageCodes {
+    pub page_type: Option<i64>,
+    pub checksum: Option<i64>,
+    pub v1_encoding: Option<i64>,
+    pub v1_definition_encoding: Option<i64>,
+    pub v2_encoding: Option<i64>,
+    pub v2_repetition_bytes: Option<i64>,
+    pub dictionary_encoding: Option<i64>,
+}
+
+impl PageCodes {
+    fn note(&mut self, id: FieldId, number: i64) {
+        match id {
+            PAGE_TYPE => self.page_type = Some(number),
+            CHECKSUM => self.checksum = Some(number),
+            V1_ENCODING => self.v1_encoding = Some(number),
+            V1_DEFINITION_ENCODING => self.v1_definition_encoding = Some(number),
+            DICTIONARY_ENCODING => self.dictionary_encoding = Some(number),
+            V2_ENCODING => self.v2_encoding = Some(number),
+            REPETITION_BYTES => self.v2_repetition_bytes = Some(number),
+            _ => {}
+        }
+    }
 }
 
 impl PageHeader {
@@ -51,6 +83,7 @@ impl PageHeader {
         let mut stored = None;
         let mut unpacked = None;
         pages.read_struct(PAGE_HEADER, &mut |id, number| {
+            header.codes.note(id, number);
             let Ok(number) = usize::try_from(number) else { return };
             match id {
                 STORED_SIZE => stored = Some(number),

@@ -26,6 +26,8 @@ pub struct Upload {
     /// The content, until it outgrows one part.
     start: Vec<u8>,
     parts: Option<WriteMultipart>,
+    /// What was written since the last flush.
+    unflushed_bytes: usize,
 }
 
 impl Upload {
@@ -42,8 +44,14 @@ impl Upload {
         if self.parts.is_some() { PART_BYTES } else { self.start.capacity() }
     }
 
+    /// About the memory that [`Self::flush`] would free.
+    pub fn in_flight_bytes(&self) -> usize {
+        if self.parts.is_some() { self.unflushed_bytes.min(PART_BYTES * CONCURRENT_PARTS) } else { 0 }
+    }
+
     /// Copies `content`, so that a slice doesn't keep a larger buffer alive.
     pub async fn write(&mut self, content: &[u8]) -> Result<()> {
+        self.unflushed_bytes = self.unflushed_bytes.saturating_add(content.len());
         let parts = match &mut self.parts {
             Some(parts) => parts,
             None if self.start.len() + content.len() <= PART_BYTES => {
@@ -70,6 +78,7 @@ impl Upload {
     /// Waits until the full parts are stored.
     pub async fn flush(&mut self) -> Result<()> {
         let Some(parts) = &mut self.parts else { return Ok(()) };
+        self.unflushed_bytes = 0;
         parts.wait_for_capacity(0).await.map_err(write_failed(&self.location))
     }
 
@@ -94,8 +103,15 @@ impl Store {
     /// Starts a file that will replace one that is there. No I/O.
     pub fn upload(&self, location: &Location) -> Result<Upload> {
         let (client, path) = self.writing_client(location)?;
-        let attributes = Attributes::new();
-        Ok(Upload { client, path, location: location.clone(), attributes, start: Vec::new(), parts: None })
+        Ok(Upload {
+            client,
+            path,
+            location: location.clone(),
+            attributes: Attributes::new(),
+            start: Vec::new(),
+            parts: None,
+            unflushed_bytes: 0,
+        })
     }
 
     /// Writes a file whole or not at all, and gives its size.

@@ -7,7 +7,7 @@ use sandur_iceberg::types::Field;
 use sandur_storage::{Location, Store};
 
 use super::schema::DeltaSchema;
-use crate::rows::{Batches, DeltaRules, PartitionValues, Rows};
+use crate::rows::{DeltaRules, FileRows, PartitionValues, Rows};
 
 pub struct DeltaReader {
     store: Store,
@@ -22,15 +22,15 @@ impl DeltaReader {
     }
 
     /// The rows of a live file that its deletion vector leaves. `fields` must hold no partition column.
-    pub async fn rows(&self, add: &Add, fields: &[Field]) -> Result<Batches> {
+    pub async fn rows(&self, add: &Add, fields: &[Field]) -> Result<FileRows> {
         let rows = Rows::Except(self.deleted(add).await?);
-        match self.read(add, &PartitionValues::new(), fields, rows).await {
+        match self.open(add, &PartitionValues::new(), fields, rows).await {
             Err(error) if error.kind() == ErrorKind::NoSuchFile => {
                 let message =
                     format!("{error}. Restore the file, or take it out of the table with FSCK REPAIR TABLE");
                 Err(Error::refused("file-missing", message))
             }
-            read => read,
+            opened => opened,
         }
     }
 
@@ -48,15 +48,15 @@ impl DeltaReader {
         vector.read(&self.store, &self.folder, &resolve(&self.folder, &add.path)?).await
     }
 
-    pub(super) async fn read(
+    pub(super) async fn open(
         &self,
         add: &Add,
         partition: &PartitionValues,
         fields: &[Field],
         rows: Rows,
-    ) -> Result<Batches> {
+    ) -> Result<FileRows> {
         let location = resolve(&self.folder, &add.path)?;
-        self.rules.read_file(&self.store, location, add.size, partition, fields, rows).await
+        self.rules.open_file(&self.store, location, add.size, partition, fields, rows).await
     }
 }
 

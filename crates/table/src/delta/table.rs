@@ -21,7 +21,7 @@ use super::schema::{DeltaSchema, Purpose};
 use super::versions::{Header, Versions};
 use super::zone::PartitionColumn;
 use crate::cache::VersionCache;
-use crate::rows::{Batches, PartitionValues, Rows};
+use crate::rows::{FileRows, PartitionValues, Rows};
 use crate::snapshot::{Contents, DataFile, File, MIRRORED_VERSION, Snapshot, Step, Steps};
 use crate::table::Table;
 use crate::version::{At, ClaimedActor, CommitInfo, Version, not_an_ancestor, unavailable};
@@ -324,7 +324,7 @@ impl DataFile for DeltaFile {
         self.reader.files.deleted(&self.add).await
     }
 
-    async fn read(&self, fields: &[Field], rows: Rows) -> Result<Batches> {
+    async fn open(&self, fields: &[Field], rows: Rows) -> Result<FileRows> {
         let VersionReader { table, files, primitives, .. } = &*self.reader;
         let mut partition = PartitionValues::new();
         for physical_name in self.partitions.iter() {
@@ -334,6 +334,6 @@ impl DataFile for DeltaFile {
             let file = sandur_delta::resolve(&table.versions.folder, &self.add.path)?;
             partition.insert(*id, column.value(&table.versions.store, &file, &self.add, table.zone).await?);
         }
-        files.read(&self.add, &partition, fields, rows).await
+        files.open(&self.add, &partition, fields, rows).await
     }
 }

@@ -23,7 +23,7 @@ pub use self::files::listing_bytes;
 use self::files::{changed_files, data_key, deletes_key, tasks_in};
 use crate::cache::VersionCache;
 use crate::delta::DeltaSchema;
-use crate::rows::{Batches, RowReader, Rows, deleted_positions};
+use crate::rows::{FileRows, RowReader, Rows, deleted_positions};
 use crate::snapshot::{Contents, DataFile, File, MIRRORED_VERSION, Snapshot, Step, Steps};
 use crate::table::Table;
 use crate::version::{At, ClaimedActor, CommitInfo, Version, not_an_ancestor, unavailable};
@@ -256,7 +256,7 @@ impl DataFile for IcebergFile {
         deleted_positions(&self.reader, &self.task).await
     }
 
-    async fn read(&self, fields: &[Field], rows: Rows) -> Result<Batches> {
-        self.reader.read_file(&self.task.data, fields, rows).await
+    async fn open(&self, fields: &[Field], rows: Rows) -> Result<FileRows> {
+        self.reader.open_file(&self.task.data, fields, rows).await
     }
 }

@@ -15,8 +15,10 @@ use sandur_iceberg::types::{Field, PrimitiveType};
 use sandur_storage::Location;
 
 use super::canonical::{arrow_schema, invalid};
+use super::decoding;
 use super::parquet_file::ParquetFile;
 use super::projection::{Projection, unreadable};
+use super::row_group::RowGroup;
 
 const ROW_ID: i32 = i32::MAX - 107;
 const LAST_UPDATED_ID: i32 = i32::MAX - 108;
@@ -42,25 +44,66 @@ pub(super) struct Lineage {
     pub sequence_number: i64,
 }
 
-pub(super) fn batches(
-    file: ParquetFile,
-    projection: Projection,
-    lineage: Option<Lineage>,
-    fields: &[Field],
-    rows: Rows,
-) -> Result<Batches> {
-    let (leaves, rows) = (projection.leaves.clone(), Arc::new(rows));
-    let builder = BatchBuilder {
-        location: file.location.clone(),
-        schema: arrow_schema(fields),
-        ids: fields.iter().map(|field| field.id).collect(),
-        projection,
-        rows: rows.clone(),
-        lineage,
-    };
-    let batches =
-        file.decode(&leaves, |group| rows.any_in(group), move |batch, first| builder.batch(batch, first))?;
-    Ok(batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).boxed())
+/// The wanted rows of a data file of which only the footer has been read.
+#[derive(Clone)]
+pub struct FileRows {
+    groups: Vec<RowGroup>,
+    builder: Arc<BatchBuilder>,
+}
+
+/// The wanted rows of one row group.
+#[derive(Clone)]
+pub(super) struct GroupRows {
+    pub group: RowGroup,
+    builder: Arc<BatchBuilder>,
+}
+
+impl FileRows {
+    pub(super) fn new(
+        file: ParquetFile,
+        projection: Projection,
+        lineage: Option<Lineage>,
+        fields: &[Field],
+        rows: Rows,
+    ) -> Result<Self> {
+        let location = file.location.clone();
+        let groups = file.row_groups(&projection.leaves, |group| rows.any_in(group))?;
+        let ids = fields.iter().map(|field| field.id).collect();
+        let builder = BatchBuilder { location, schema: arrow_schema(fields), ids, projection, rows, lineage };
+        Ok(Self { groups, builder: Arc::new(builder) })
+    }
+
+    pub fn batches(self) -> Batches {
+        let Self { groups, builder } = self;
+        let batches = decoding::batches(groups, move |batch, first| builder.batch(batch, first));
+        batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).boxed()
+    }
+
+    pub(super) fn row_groups(self) -> Vec<GroupRows> {
+        let Self { groups, builder } = self;
+        groups.into_iter().map(|group| GroupRows { group, builder: builder.clone() }).collect()
+    }
+}
+
+impl GroupRows {
+    pub fn batches(self) -> Batches {
+        FileRows { groups: vec![self.group], builder: self.builder }.batches()
+    }
+
+    /// Whether every row of the group is wanted.
+    pub fn is_whole(&self) -> bool {
+        self.builder.rows.count_in(&self.group.rows) == self.group.row_count()
+    }
+
+    /// See [`Projection::unchanged_leaf`].
+    pub fn unchanged_leaf(&self, column: usize) -> Option<usize> {
+        self.builder.projection.unchanged_leaf(column)
+    }
+
+    /// The canonical form of a batch that the group's decoder gave, with the position of its first row.
+    pub fn canonical(&self, decoded: RecordBatch, first: u64) -> Result<RecordBatch> {
+        self.builder.batch(decoded, first)
+    }
 }
 
 /// Which positions of a file to read.
@@ -95,7 +138,7 @@ struct BatchBuilder {
     schema: SchemaRef,
     ids: Vec<i32>,
     projection: Projection,
-    rows: Arc<Rows>,
+    rows: Rows,
     lineage: Option<Lineage>,
 }
 

@@ -54,6 +54,15 @@ impl Conversion {
         }
     }
 
+    /// Whether every value keeps its bits.
+    pub(super) fn changes_nothing(self) -> bool {
+        match self {
+            Self::Same => true,
+            Self::Rescale { from, to } => from == to,
+            Self::Nulls | Self::Cast => false,
+        }
+    }
+
     pub(super) fn apply(self, stored: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
         match self {
             Self::Same => Ok(stored.clone()),

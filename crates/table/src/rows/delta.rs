@@ -10,7 +10,7 @@ use sandur_iceberg::types::Field;
 use sandur_storage::{Location, Store};
 use serde_json::Value as Json;
 
-use super::batches::{Batches, Rows, batches};
+use super::batches::{FileRows, Rows};
 use super::parquet_file::ParquetFile;
 use super::projection::{PartitionValues, Projection, Rules};
 
@@ -29,7 +29,7 @@ pub(crate) struct DeltaRules {
 
 impl DeltaRules {
     /// `size` is what the log says, and may be wrong.
-    pub async fn read_file(
+    pub async fn open_file(
         &self,
         store: &Store,
         location: Location,
@@ -37,7 +37,7 @@ impl DeltaRules {
         partition: &PartitionValues,
         fields: &[Field],
         rows: Rows,
-    ) -> Result<Batches> {
+    ) -> Result<FileRows> {
         let file = ParquetFile::open_at(store, location, Some(size)).await?;
         let (Rows::Except(listed) | Rows::Only(listed)) = &rows;
         if listed.max().is_some_and(|last| last >= file.rows()) {
@@ -48,7 +48,7 @@ impl DeltaRules {
             return Err(Error::refused("damaged-deletion-vector", message));
         }
         let projection = self.project(&file, fields, partition)?;
-        batches(file, projection, None, fields, rows)
+        FileRows::new(file, projection, None, fields, rows)
     }
 
     pub(super) fn project(

@@ -11,7 +11,7 @@ use sandur_iceberg::scan::{LiveFile, TableReader};
 use sandur_iceberg::types::Field;
 use sandur_storage::Store;
 
-use super::batches::{Batches, Lineage, Rows, batches};
+use super::batches::{Batches, FileRows, Lineage, Rows};
 use super::delta::DeltaRules;
 use super::parquet_file::ParquetFile;
 use super::projection::{PartitionValues, Projection, Rules};
@@ -39,6 +39,10 @@ impl FileReader {
     }
 
     pub async fn read_file(&self, data: &LiveFile, fields: &[Field], rows: Rows) -> Result<Batches> {
+        Ok(self.open_file(data, fields, rows).await?.batches())
+    }
+
+    pub async fn open_file(&self, data: &LiveFile, fields: &[Field], rows: Rows) -> Result<FileRows> {
         let file = ParquetFile::open(self.store(), data).await?;
         // Positions come from no file, so they mustn't be required of it.
         let mut stored = fields.to_vec();
@@ -51,7 +55,7 @@ impl FileReader {
             .file()
             .first_row_id
             .map(|first_row_id| Lineage { first_row_id, sequence_number: data.sequence_number() });
-        batches(file, projection, lineage, fields, rows)
+        FileRows::new(file, projection, lineage, fields, rows)
     }
 
     pub fn project(

@@ -19,7 +19,7 @@ mod reader;
 mod row_group;
 mod write;
 
-pub use batches::{Batches, Rows, lineage_fields, position_field};
+pub use batches::{Batches, FileRows, Rows, lineage_fields, position_field};
 pub use canonical::{array_from_json, arrow_schema, arrow_type, value_at, values_size};
 pub use deletes::{all_listed_positions, listed_positions};
 pub(crate) use delta::DeltaRules;

@@ -85,6 +85,15 @@ impl ParquetFile {
         wanted: impl Fn(&Range<u64>) -> bool,
         digest: impl Fn(RecordBatch, u64) -> Result<T> + Send + Sync + 'static,
     ) -> Result<BoxStream<'static, Result<T>>> {
+        Ok(decoding::batches(self.row_groups(leaves, wanted)?, digest))
+    }
+
+    /// These leaf columns of the row groups whose positions are `wanted`.
+    pub(super) fn row_groups(
+        self,
+        leaves: &[usize],
+        wanted: impl Fn(&Range<u64>) -> bool,
+    ) -> Result<Vec<RowGroup>> {
         let columns =
             Arc::new(ProjectionMask::leaves(self.metadata.parquet_schema(), leaves.iter().copied()));
         let file = Arc::new(self);
@@ -98,7 +107,7 @@ impl ParquetFile {
                 groups.push(RowGroup { file: file.clone(), columns: columns.clone(), index, rows });
             }
         }
-        Ok(decoding::batches(groups, digest))
+        Ok(groups)
     }
 }
 

@@ -43,6 +43,8 @@ struct Column {
     name: String,
     of_type: DataType,
     source: Source,
+    /// The file's leaf whose values are this column's, exactly as they are stored.
+    unchanged_leaf: Option<usize>,
 }
 
 enum Source {
@@ -117,6 +119,11 @@ impl Projection {
             })
         }
         find(&self.columns, &matters)
+    }
+
+    /// The file's leaf whose values the wanted column with this position has, exactly as they are stored.
+    pub(super) fn unchanged_leaf(&self, column: usize) -> Option<usize> {
+        self.columns.get(column)?.unchanged_leaf
     }
 
     pub(super) fn apply(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
@@ -302,7 +309,10 @@ impl Planner<'_> {
                 }
             }
         };
-        Ok(Column { name, of_type, source: Source::Stored(index, shape) })
+        let is_as_stored = matches!(shape, Shape::Leaf(conversion) if conversion.changes_nothing());
+        // A metadata column inherits values where the file has none.
+        let unchanged_leaf = (is_as_stored && field.id <= LAST_COLUMN_ID).then_some(stored.first_leaf);
+        Ok(Column { name, of_type, source: Source::Stored(index, shape), unchanged_leaf })
     }
 
     fn variant(&self, parts: &Fields, name: &str) -> Result<Vec<Column>> {
@@ -310,7 +320,7 @@ impl Planner<'_> {
             let (index, _) =
                 parts.find(wanted.name()).filter(|(_, part)| *part.data_type() == DataType::Binary)?;
             let source = Source::Stored(index, Shape::Leaf(Conversion::Same));
-            Some(Column { name: name.to_owned(), of_type: DataType::Binary, source })
+            Some(Column { name: name.to_owned(), of_type: DataType::Binary, source, unchanged_leaf: None })
         };
         let columns: Option<Vec<_>> = variant_fields().iter().map(|wanted| part(wanted)).collect();
         columns
@@ -323,7 +333,8 @@ impl Planner<'_> {
         if field.required && value.is_null(0) {
             return Err(self.refuse(&name, "it is required, has no default and is not in the file"));
         }
-        Ok(Column { name, of_type: value.data_type().clone(), source: Source::Constant(field.id, value) })
+        let of_type = value.data_type().clone();
+        Ok(Column { name, of_type, source: Source::Constant(field.id, value), unchanged_leaf: None })
     }
 
     fn constant(&self, field: &Field) -> Result<ArrayRef> {

@@ -5,7 +5,7 @@ use sandur_core::error::Result;
 use sandur_iceberg::scan::{FileTask, LiveFile, TableReader};
 use sandur_iceberg::types::Field;
 
-use super::batches::{Batches, Rows};
+use super::batches::{Batches, FileRows, Rows};
 use super::deletes::DeleteCache;
 use super::delta::DeltaRules;
 use super::file_reader::{ColumnRules, FileReader};
@@ -36,14 +36,19 @@ impl RowReader {
     }
 
     /// The rows of one data file that its deletes leave, in order.
-    pub async fn read_task(&self, task: &FileTask, fields: &[Field]) -> Result<Batches> {
+    pub async fn open_task(&self, task: &FileTask, fields: &[Field]) -> Result<FileRows> {
         let deleted = deleted_positions(self, task).await?;
-        self.read_file(&task.data, fields, Rows::Except(deleted)).await
+        self.open_file(&task.data, fields, Rows::Except(deleted)).await
     }
 
     /// These rows of a data file, in order, whatever its deletes say.
     pub async fn read_file(&self, data: &LiveFile, fields: &[Field], rows: Rows) -> Result<Batches> {
         self.files.read_file(data, fields, rows).await
+    }
+
+    /// As [`Self::read_file`], before any row is read.
+    pub(crate) async fn open_file(&self, data: &LiveFile, fields: &[Field], rows: Rows) -> Result<FileRows> {
+        self.files.open_file(data, fields, rows).await
     }
 }
 

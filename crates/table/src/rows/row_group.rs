@@ -41,6 +41,8 @@ pub(super) struct RowGroup {
 pub(super) struct GroupDecoder {
     group: RowGroup,
     decoder: ParquetPushDecoder,
+    /// The bytes of each chunk, which the decoder shares.
+    fetched: Vec<Bytes>,
     position: u64,
     pub memory: Reservation,
 }
@@ -71,7 +73,8 @@ impl RowGroup {
             }
             let group = self.clone();
             let sizes = sizes.clone();
-            let (decoder, needed) = compute(move || group.decoder(&sizes, fetched)).await?;
+            let chunks = fetched.clone();
+            let (decoder, needed) = compute(move || group.decoder(&sizes, chunks)).await?;
             if needed > expected {
                 // The pages take more than the footer says. If that means waiting, they are dropped first.
                 drop(memory);
@@ -80,16 +83,22 @@ impl RowGroup {
                 memory = more;
             }
             memory.shrink_to(needed);
-            return Ok(GroupDecoder { group: self.clone(), decoder, position: self.rows.start, memory });
+            let position = self.rows.start;
+            return Ok(GroupDecoder { group: self.clone(), decoder, fetched, position, memory });
         }
     }
 
-    fn chunks(&self) -> impl Iterator<Item = &ColumnChunkMetaData> {
+    /// The chunks that are read, each with the number of its leaf.
+    pub fn leaves(&self) -> impl Iterator<Item = (usize, &ColumnChunkMetaData)> {
         let all = self.file.metadata.metadata().row_group(self.index).columns().iter().enumerate();
-        all.filter(|(leaf, _)| self.columns.leaf_included(*leaf)).map(|(_, chunk)| chunk)
+        all.filter(|(leaf, _)| self.columns.leaf_included(*leaf))
     }
 
-    fn row_count(&self) -> u64 {
+    fn chunks(&self) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        self.leaves().map(|(_, chunk)| chunk)
+    }
+
+    pub fn row_count(&self) -> u64 {
         self.rows.end - self.rows.start
     }
 
@@ -138,6 +147,11 @@ impl GroupDecoder {
             return Err(self.miscounted());
         }
         Ok((batch, first))
+    }
+
+    /// The stored bytes of each chunk that is decoded, with the number of its leaf.
+    pub fn stored_chunks(&self) -> impl Iterator<Item = (usize, &Bytes)> {
+        self.group.leaves().map(|(leaf, _)| leaf).zip(&self.fetched)
     }
 
     pub fn is_finished(&self) -> bool {

@@ -22,7 +22,7 @@ use sandur_iceberg::update::Update;
 use sandur_parquet::Footer;
 use sandur_storage::Location;
 use sandur_table::commit::{Prepared, RetryPolicy, Transaction, commit};
-use sandur_table::rows::{Batches, RowReader, WriteOptions, lineage_fields};
+use sandur_table::rows::{FileRows, RowReader, WriteOptions, lineage_fields};
 use uuid::Uuid;
 
 use super::outdated::{is_current, run_checks};
@@ -146,11 +146,11 @@ impl Version for IcebergVersion {
         run_checks(checks).await
     }
 
-    fn read(&self, file: usize, fields: &[Field]) -> BoxFuture<'static, Result<Batches>> {
+    fn open_file(&self, file: usize, fields: &[Field]) -> BoxFuture<'static, Result<FileRows>> {
         let reader = self.reader.clone();
         let tasks = self.tasks.clone();
         let fields = fields.to_vec();
-        async move { reader.read_task(&tasks[file], &fields).await }.boxed()
+        async move { reader.open_task(&tasks[file], &fields).await }.boxed()
     }
 
     fn folder_for(&self, _: usize) -> Result<Location> {

@@ -13,6 +13,7 @@ mod rewrite;
 mod run;
 mod savings;
 mod sort;
+mod spill;
 mod table;
 
 use sandur_catalog::{Catalog, WriteTarget};

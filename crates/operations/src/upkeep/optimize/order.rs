@@ -15,6 +15,7 @@ use sandur_table::rows::WriteOptions;
 
 use super::options::MAX_CLUSTERING_COLUMNS;
 use super::sort::Keys;
+use super::spill::start_of;
 use super::table::{CLUSTER_BY, VersionInfo};
 
 const SAMPLED_ROWS: usize = 8192;
@@ -117,18 +118,21 @@ impl Order {
     /// For batches of the fields of `write`. `samples` is what [`Self::sampling`] gave, once it has seen the rows.
     pub fn keys(&self, write: WriteOptions, samples: Option<Samples>) -> Keys {
         let terms = self.terms.clone();
-        let Some(Samples { mut values, .. }) = samples else {
+        let Some(Samples { values, .. }) = samples else {
             return Arc::new(move |batch| {
                 encode(&terms, &write, batch)?.try_into_binary().map_err(Error::internal)
             });
         };
-        values.iter_mut().for_each(|values| values.sort_unstable());
+        let rankings: Vec<_> = values.into_iter().map(Ranking::new).collect();
+        let stride = terms.len();
+        let spread_bytes: Vec<_> = (0..=u8::MAX).map(|byte| spread(byte, stride)).collect();
         Arc::new(move |batch| {
             let mut keys = vec![0_u64; batch.num_rows()];
-            for (position, (term, sample)) in terms.iter().zip(&values).enumerate() {
+            for (position, (term, ranking)) in terms.iter().zip(&rankings).enumerate() {
                 let rows = encode(std::slice::from_ref(term), &write, batch)?;
                 for (key, row) in keys.iter_mut().zip(&rows) {
-                    *key |= spread(rank(sample, cut(row.data())), terms.len()) >> position;
+                    let [high, low] = ranking.rank(cut(row.data())).to_be_bytes().map(usize::from);
+                    *key |= (spread_bytes[high] | (spread_bytes[low] >> (8 * stride))) >> position;
                 }
             }
             Ok(BinaryArray::from_iter_values(keys.into_iter().map(u64::to_be_bytes)))
@@ -181,15 +185,64 @@ fn cut(encoded: &[u8]) -> &[u8] {
     &encoded[..encoded.len().min(SAMPLED_BYTES)]
 }
 
-/// The share of a sorted sample that lies below the value, with half of what equals it, in 65,536ths.
-fn rank(sample: &[Vec<u8>], value: &[u8]) -> u16 {
-    let below = sample.partition_point(|other| other.as_slice() < value);
-    let is_sampled = sample.get(below).is_some_and(|other| other == value);
-    let equal = if is_sampled { sample[below..].partition_point(|other| other == value) } else { 0 };
-    (((2 * below + equal) << 15) / sample.len().max(1)).try_into().unwrap_or(u16::MAX)
+/// One column's sample, in order.
+struct Ranking {
+    values: Vec<Vec<u8>>,
+    /// The start of each value, which decides most comparisons without a look at the value.
+    starts: Vec<u128>,
 }
 
-/// The rank's bits, from the top of a key down, `stride` apart.
-fn spread(rank: u16, stride: usize) -> u64 {
-    (0..16).fold(0, |key, bit| key | u64::from(rank >> (15 - bit) & 1) << (63 - bit * stride))
+impl Ranking {
+    fn new(mut values: Vec<Vec<u8>>) -> Self {
+        values.sort_unstable();
+        let starts = values.iter().map(|value| u128::from_be_bytes(start_of(value))).collect();
+        Self { values, starts }
+    }
+
+    /// The share of the sample that lies below the value, with half of what equals it, in 65,536ths.
+    fn rank(&self, value: &[u8]) -> u16 {
+        let start = u128::from_be_bytes(start_of(value));
+        let mut below = self.starts.partition_point(|other| *other < start);
+        let mut equal = 0;
+        if self.starts.get(below) == Some(&start) {
+            let alike = self.starts[below..].partition_point(|other| *other == start);
+            let rivals = &self.values[below..below + alike];
+            let lower = rivals.partition_point(|other| other.as_slice() < value);
+            equal = rivals[lower..].partition_point(|other| other == value);
+            below += lower;
+        }
+        (((2 * below + equal) << 15) / self.values.len().max(1)).try_into().unwrap_or(u16::MAX)
+    }
+}
+
+/// The byte's bits, from the top of a key down, `stride` apart.
+fn spread(byte: u8, stride: usize) -> u64 {
+    (0..8).fold(0, |key, bit| key | u64::from(byte >> (7 - bit) & 1) << (63 - bit * stride))
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn a_rank_counts_what_is_below_and_half_of_what_is_equal() {
+        let mut random = StdRng::seed_from_u64(0);
+        // Many share their first 16 bytes, or differ only in trailing zeros.
+        let mut value = || -> Vec<u8> {
+            let mut bytes = vec![0; random.random_range(0..20)];
+            bytes.extend([random.random_range(0..3_u8), random.random_range(0..2_u8)]);
+            bytes
+        };
+        let sample: Vec<_> = (0..256).map(|_| value()).collect();
+        let ranking = Ranking::new(sample.clone());
+        for _ in 0..500 {
+            let wanted = value();
+            let below = sample.iter().filter(|other| **other < wanted).count();
+            let equal = sample.iter().filter(|other| **other == wanted).count();
+            assert_eq!(usize::from(ranking.rank(&wanted)), ((2 * below + equal) * 128).min(65_535));
+        }
+    }
 }

@@ -1,15 +1,17 @@
 //! Reads one group's rows, puts them in order and writes them, within a share of the memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use sandur_core::cpu::{compute, spawned};
 use sandur_core::error::{Error, Result};
 use sandur_iceberg::types::Field;
 use sandur_state::jobs::Progress;
-use sandur_table::rows::{Batches, RowWriter, WriteOptions, discard};
+use sandur_table::rows::{Batches, FileRows, RowWriter, WriteOptions, discard};
 
 use super::order::{Order, Samples};
 use super::plan::Planner;
@@ -27,9 +29,15 @@ pub(super) struct Rewriter<'a> {
     pub version: &'a dyn Version,
     pub planner: &'a Planner,
     pub order: Option<&'a Order>,
-    /// Half is for sorting, a quarter for rows that wait to be encoded, and the rest for reading and encoding.
+    /// The writer has most of it, or a quarter beside a sort. The rest is for files that are read before their turn.
     pub memory_bytes: usize,
     pub progress: &'a Progress,
+}
+
+enum Opened {
+    /// A small file's rows.
+    Decoded(Vec<RecordBatch>),
+    File(FileRows),
 }
 
 impl Rewriter<'_> {
@@ -45,11 +53,15 @@ impl Rewriter<'_> {
                 folder.join(&format!("{prefix}-{:05}.parquet", named.fetch_add(1, Ordering::Relaxed)))
             }),
             target_file_bytes: self.planner.target_bytes.try_into().unwrap_or(usize::MAX),
-            memory_bytes: self.memory_bytes / 4,
+            memory_bytes: self.memory_bytes / 8 * if self.order.is_some() { 2 } else { 7 },
             ..info.write.clone()
         };
         let mut writer = RowWriter::new(info.store.clone(), options)?;
-        let rows_read = match self.copy(&old, &mut writer).await {
+        let written = match self.order {
+            Some(order) => self.sort(order, &old, &mut writer).await,
+            None => self.copy(&old, &mut writer).await,
+        };
+        let rows_read = match written {
             Ok(rows) => rows,
             Err(error) => {
                 writer.abort().await;
@@ -58,7 +70,7 @@ impl Rewriter<'_> {
         };
         let new = writer.finish().await?;
         let rows_written: i64 = new.iter().map(|file| file.record_count).sum();
-        if usize::try_from(rows_written) != Ok(rows_read) {
+        if u64::try_from(rows_written) != Ok(rows_read) {
             discard(&info.store, &new).await;
             return Err(Error::internal(format_args!(
                 "{rows_read} rows were read, and {rows_written} written"
@@ -68,18 +80,39 @@ impl Rewriter<'_> {
     }
 
     /// Returns how many rows were read.
-    async fn copy(&self, old: &[usize], writer: &mut RowWriter) -> Result<usize> {
-        let write = &self.version.info().write;
-        let count = Arc::new(AtomicUsize::new(0));
-        let counter = count.clone();
-        let mut rows = self
-            .read(old, &write.fields)
-            .inspect_ok(move |batch| _ = counter.fetch_add(batch.num_rows(), Ordering::Relaxed))
-            .boxed();
-        if let Some(order) = self.order {
-            let keys = order.keys(write.clone(), self.sample(order, old).await?);
-            rows = sorted(rows, keys, self.memory_bytes / 2).await?;
+    async fn copy(&self, old: &[usize], writer: &mut RowWriter) -> Result<u64> {
+        let mut files = self.open(old, &self.version.info().write.fields);
+        let mut rows = 0_u64;
+        let mut count = |more: u64| {
+            rows = rows.saturating_add(more);
+            check_wanted(self.progress)
+        };
+        while let Some(opened) = files.try_next().await? {
+            match opened {
+                Opened::File(file) => writer.copy(file, &mut count).await?,
+                Opened::Decoded(batches) => {
+                    for batch in batches {
+                        count(batch.num_rows() as u64)?;
+                        writer.write(batch).await?;
+                    }
+                }
+            }
         }
+        Ok(rows)
+    }
+
+    /// Returns how many rows were read.
+    async fn sort(&self, order: &Order, old: &[usize], writer: &mut RowWriter) -> Result<u64> {
+        let write = &self.version.info().write;
+        let keys = order.keys(write.clone(), self.sample(order, old).await?);
+        let count = Arc::new(AtomicU64::new(0));
+        let counter = count.clone();
+        let unsorted = self
+            .read(old, &write.fields)
+            .inspect_ok(move |batch| _ = counter.fetch_add(batch.num_rows() as u64, Ordering::Relaxed))
+            .boxed();
+        // The writer is idle while files are read, so those that are read ahead have its quarter.
+        let mut rows = sorted(unsorted, keys, self.memory_bytes / 4 * 3).await?;
         while let Some(batch) = rows.try_next().await? {
             check_wanted(self.progress)?;
             writer.write(batch).await?;
@@ -98,40 +131,48 @@ impl Rewriter<'_> {
     }
 
     fn read(&self, old: &[usize], fields: &[Field]) -> Batches {
+        let progress = self.progress.clone();
+        let rows = self.open(old, fields).map_ok(Opened::batches).try_flatten();
+        rows.map(move |batch| check_wanted(&progress).and(batch)).boxed()
+    }
+
+    fn open(&self, old: &[usize], fields: &[Field]) -> BoxStream<'static, Result<Opened>> {
         let open = |&at: &usize| {
-            let opening = self.version.read(at, fields);
             let is_small = self.version.info().files[at].bytes <= SMALL_FILE_BYTES;
-            if !is_small {
-                return opening;
-            }
-            read_ahead(opening, self.version.read(at, fields)).boxed()
+            read_ahead(self.version.open_file(at, fields), is_small).boxed()
         };
         let files = stream::iter(old.iter().map(open).collect::<Vec<_>>()).map(spawned).boxed();
-        let files =
-            files.buffered((self.memory_bytes / BYTES_PER_FILE_AHEAD).clamp(2, MAX_FILES_AHEAD)).boxed();
-        let progress = self.progress.clone();
-        files.try_flatten().map(move |batch| check_wanted(&progress).and(batch)).boxed()
+        files.buffered((self.memory_bytes / BYTES_PER_FILE_AHEAD).clamp(2, MAX_FILES_AHEAD)).boxed()
     }
 }
 
-/// Reads all of the file or none. A reader that stopped halfway would keep its reservation, which the file whose
-/// turn it is may be waiting for.
-async fn read_ahead(
-    opening: BoxFuture<'static, Result<Batches>>,
-    opening_again: BoxFuture<'static, Result<Batches>>,
-) -> Result<Batches> {
-    let mut rows = opening.await?;
+impl Opened {
+    fn batches(self) -> Batches {
+        match self {
+            Self::Decoded(batches) => stream::iter(batches).map(Ok).boxed(),
+            Self::File(file) => file.batches(),
+        }
+    }
+}
+
+/// Reads all of the file's rows or none. A reader that stopped halfway would keep its reservation, which the file
+/// whose turn it is may be waiting for.
+async fn read_ahead(opening: BoxFuture<'static, Result<FileRows>>, is_small: bool) -> Result<Opened> {
+    let file = opening.await?;
+    if !is_small {
+        return Ok(Opened::File(file));
+    }
+    let mut rows = file.clone().batches();
     let mut batches = Vec::new();
     let mut bytes = 0;
     while let Some(batch) = rows.try_next().await? {
         bytes += batch.get_array_memory_size();
         if bytes > SMALL_ROWS_BYTES {
-            drop(rows);
-            return opening_again.await;
+            return Ok(Opened::File(file));
         }
-        batches.push(Ok(batch));
+        batches.push(batch);
     }
-    Ok(stream::iter(batches).boxed())
+    Ok(Opened::Decoded(batches))
 }
 
 fn check_wanted(progress: &Progress) -> Result<()> {

@@ -9,7 +9,7 @@ use sandur_iceberg::manifest::DataFile;
 use sandur_iceberg::sort::SortField;
 use sandur_iceberg::types::Field;
 use sandur_storage::{Location, Store};
-use sandur_table::rows::{Batches, WriteOptions};
+use sandur_table::rows::{FileRows, WriteOptions};
 use serde::Serialize;
 
 /// The table property, in both formats, that holds the clustering columns as a JSON list of names.
@@ -24,7 +24,7 @@ pub(super) trait Version: Send + Sync {
     async fn outdated(&self) -> Result<HashSet<Location>>;
 
     /// The rows that a file's deletes leave. `fields` are some of those that are written.
-    fn read(&self, file: usize, fields: &[Field]) -> BoxFuture<'static, Result<Batches>>;
+    fn open_file(&self, file: usize, fields: &[Field]) -> BoxFuture<'static, Result<FileRows>>;
 
     /// Where the files go that take this one's place.
     fn folder_for(&self, file: usize) -> Result<Location>;

@@ -32,7 +32,7 @@ async fn read(
     )?;
     let reader = DeltaReader::new(store, folder, &schema.with_writer_zone(zone), fields)?;
     let add = serde_json::from_value(json!({"path": "f", "size": 1})).unwrap();
-    Ok(lines(&collect(fields, reader.rows(&add, fields).await?).await?))
+    Ok(lines(&collect(fields, reader.rows(&add, fields).await?.batches()).await?))
 }
 
 fn declared(name: &str, of_type: impl Into<Json>) -> Json {

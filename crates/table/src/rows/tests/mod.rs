@@ -1,6 +1,7 @@
 //! A table to write to and read from, for the tests of the reader, the writer and the snapshot producer.
 
 mod commits;
+mod copying;
 mod delta;
 mod reading;
 mod rollbacks;

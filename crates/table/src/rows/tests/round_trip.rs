@@ -13,7 +13,7 @@ use crate::rows::canonical::{column_by_id, struct_array, variant_fields};
 const PRIMITIVES: &str = "boolean int long float double decimal(1,0) decimal(9,2) decimal(18,4) decimal(19,0) \
     decimal(38,10) date time timestamp timestamptz string uuid fixed[20] binary timestamp_ns timestamptz_ns";
 
-fn every_type(version: u8) -> Vec<Field> {
+pub(super) fn every_type(version: u8) -> Vec<Field> {
     let columns = PRIMITIVES.split(' ').zip(1..).map(|(of_type, id)| column(id, &format!("c {id}"), of_type));
     let mut fields: Vec<_> = columns
         .filter(|field| field.field_type.as_primitive().unwrap().min_format_version() <= version)
@@ -73,14 +73,14 @@ fn random_json(field: &Field, random: &mut StdRng) -> Json {
     }
 }
 
-fn random_batch(fields: &[Field], rows: usize, random: &mut StdRng) -> RecordBatch {
+pub(super) fn random_batch(fields: &[Field], rows: usize, random: &mut StdRng) -> RecordBatch {
     batch(
         fields,
         (0..rows).map(|_| fields.iter().map(|field| random_json(field, random)).collect::<Json>()).collect(),
     )
 }
 
-fn assert_metrics_hold(table: &TableMetadata, file: &DataFile, rows: &RecordBatch) {
+pub(super) fn assert_metrics_hold(table: &TableMetadata, file: &DataFile, rows: &RecordBatch) {
     let (schema, metrics) = (table.current_schema().unwrap(), &file.metrics);
     assert_eq!(file.record_count, rows.num_rows() as i64);
     for field in schema.all_fields() {
@@ -139,8 +139,8 @@ async fn random_rows_of_every_type_return_unchanged_under_true_metrics() {
             "seed {seed}"
         );
         for task in table.tasks().await {
-            let rows =
-                collect(&fields, table.reader().read_task(&task, &fields).await.unwrap()).await.unwrap();
+            let file = table.reader().open_task(&task, &fields).await.unwrap();
+            let rows = collect(&fields, file.batches()).await.unwrap();
             assert_metrics_hold(
                 &table.metadata,
                 files.iter().find(|file| file.path == task.data.file().path).unwrap(),

@@ -1,98 +1,87 @@
 //! One data file while it is being written. A big one is uploaded in parts as its row groups are done.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use parquet::arrow::ArrowWriter;
+use bytes::Bytes;
 use sandur_core::cpu::compute;
 use sandur_core::error::{Error, Result};
 use sandur_core::memory::pools;
 use sandur_iceberg::manifest::DataFile;
 use sandur_storage::{Location, Upload};
 
+use super::layout::{Chunk, FileLayout};
 use super::partitions::PartitionKey;
-use super::{Shared, metrics, size_in_memory};
+use super::{Shared, encoder, metrics, size_in_memory};
 
-const PART_BYTES: usize = 8 << 20;
-/// How much is encoded in one turn on a core.
-const TURN_BYTES: usize = 4 << 20;
 /// What the footer will need of each column of each row group.
 const CHUNK_METADATA_BYTES: usize = 1024;
-
-type Encoder = ArrowWriter<Vec<u8>>;
 
 pub(super) struct OpenFile {
     location: Location,
     /// Away while it works on another thread.
-    encoder: Option<Encoder>,
-    /// Started by the first part.
+    layout: Option<FileLayout>,
+    /// Gone once the file is closed.
     upload: Option<Upload>,
+    size: usize,
+    chunk_count: usize,
 }
 
 impl OpenFile {
     pub(super) fn start(shared: &Shared, key: &PartitionKey) -> Result<Self> {
         let location = (shared.options.name_file)(key)?;
-        shared.store.writing_client(&location)?;
+        let upload = Some(shared.store.upload(&location)?);
         shared.started().push(location.clone());
-        Ok(Self { location, encoder: Some(shared.file_schema.encoder()?), upload: None })
+        let layout = Some(FileLayout::new(&shared.file_schema)?);
+        Ok(Self { location, layout, upload, size: 0, chunk_count: 0 })
     }
 
+    /// Without [`Self::in_flight_bytes`].
     pub(super) fn held_bytes(&self) -> usize {
-        let encoded = self.encoder.as_ref().map_or(0, |encoder| {
-            let chunks: usize = encoder.flushed_row_groups().iter().map(|group| group.num_columns()).sum();
-            encoder.inner().capacity() + chunks * CHUNK_METADATA_BYTES
-        });
-        encoded + self.upload.as_ref().map_or(0, Upload::held_bytes)
+        self.chunk_count * CHUNK_METADATA_BYTES + self.upload.as_ref().map_or(0, Upload::held_bytes)
     }
 
-    /// Makes a row group of as many of the rows as fit, and says whether the file is now full.
-    pub(super) async fn append(&mut self, shared: &Shared, rows: &mut VecDeque<RecordBatch>) -> Result<bool> {
+    /// What [`Self::finish_parts`] would free.
+    pub(super) fn in_flight_bytes(&self) -> usize {
+        self.upload.as_ref().map_or(0, Upload::in_flight_bytes)
+    }
+
+    pub(super) async fn finish_parts(&mut self) -> Result<()> {
+        self.upload.as_mut().ok_or_else(failed_earlier)?.flush().await
+    }
+
+    /// Sizes before compression are too high, so only the real one decides.
+    pub(super) fn is_full(&self, shared: &Shared) -> bool {
         let target = shared.options.target_file_bytes;
-        let row_bytes = rows.iter().map(size_in_memory).sum();
+        self.size >= target - target / 8
+    }
+
+    /// Makes a row group of as many of the rows as fit.
+    pub(super) async fn append_rows(
+        &mut self,
+        shared: &Arc<Shared>,
+        rows: &mut VecDeque<RecordBatch>,
+    ) -> Result<()> {
+        let row_bytes: usize = rows.iter().map(size_in_memory).sum();
         let memory = pools().writing.reserve(shared.file_schema.encoder_bytes(row_bytes)).await;
-        let mut seems_full = false;
-        while !rows.is_empty() && !seems_full {
-            let turn = next_turn(rows, TURN_BYTES.min(target / 4));
-            seems_full = self
-                .encode(move |encoder| {
-                    turn.iter().try_for_each(|batch| encoder.write(batch))?;
-                    Ok(encoder.bytes_written() + encoder.in_progress_size() >= target)
-                })
-                .await?;
-        }
-        let (size, encoded) = self
-            .encode(|encoder| {
-                encoder.flush()?;
-                let is_worth_a_part = encoder.inner().len() >= PART_BYTES;
-                Ok((encoder.bytes_written(), is_worth_a_part.then(|| std::mem::take(encoder.inner_mut()))))
-            })
-            .await?;
+        let room = shared.options.target_file_bytes.saturating_sub(self.size);
+        let chunks = encoder::encode(shared, rows, row_bytes, room).await?;
+        let pieces = self.add_row_group(chunks).await?;
         drop(memory);
-        if let Some(encoded) = encoded {
-            let upload = match &mut self.upload {
-                Some(upload) => upload,
-                none => none.insert(shared.store.upload(&self.location)?),
-            };
-            upload.write(&encoded).await?;
-            upload.flush().await?;
-        }
-        // Sizes before compression are too high, so only the real one decides.
-        Ok(size >= target - target / 8)
+        self.send(pieces).await
+    }
+
+    pub(super) async fn append_group(&mut self, chunks: Vec<Chunk>) -> Result<()> {
+        let pieces = self.add_row_group(chunks).await?;
+        self.send(pieces).await
     }
 
     pub(super) async fn close(&mut self, shared: &Shared, key: &PartitionKey) -> Result<DataFile> {
-        let (footer, size, rest) = self
-            .encode(|encoder| {
-                Ok((encoder.finish()?, encoder.bytes_written(), std::mem::take(encoder.inner_mut())))
-            })
-            .await?;
-        match &mut self.upload {
-            Some(upload) => upload.write(&rest).await?,
-            None => shared.store.put(&self.location, rest.into()).await?,
-        }
-        if let Some(upload) = self.upload.take() {
-            upload.finish().await?;
-        }
+        let (footer, pieces) = self.lay_out(FileLayout::finish).await?;
+        self.send(pieces).await?;
+        let upload = self.upload.take().ok_or_else(failed_earlier)?;
+        upload.finish().await?;
         let starts = footer
             .row_groups()
             .iter()
@@ -102,7 +91,7 @@ impl OpenFile {
             spec_id: shared.options.spec.spec_id,
             partition: key.clone(),
             record_count: footer.file_metadata().num_rows(),
-            file_size_in_bytes: size as i64,
+            file_size_in_bytes: self.size as i64,
             metrics: metrics::of_file(&footer, &shared.file_schema.leaves, &shared.options.metrics),
             split_offsets: starts.collect(),
             ..DataFile::default()
@@ -115,33 +104,33 @@ impl OpenFile {
         }
     }
 
-    async fn encode<T: Send + 'static>(
+    async fn add_row_group(&mut self, chunks: Vec<Chunk>) -> Result<Vec<Bytes>> {
+        self.chunk_count += chunks.len();
+        self.lay_out(move |layout| layout.add_row_group(chunks)).await
+    }
+
+    /// Returns while the last parts are still on their way.
+    async fn send(&mut self, pieces: Vec<Bytes>) -> Result<()> {
+        let upload = self.upload.as_mut().ok_or_else(failed_earlier)?;
+        for piece in pieces {
+            upload.write(&piece).await?;
+        }
+        Ok(())
+    }
+
+    async fn lay_out<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&mut Encoder) -> parquet::errors::Result<T> + Send + 'static,
+        work: impl FnOnce(&mut FileLayout) -> parquet::errors::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut encoder =
-            self.encoder.take().ok_or_else(|| Error::internal("The file's encoder failed earlier"))?;
-        let (result, encoder) =
-            compute(move || Ok((work(&mut encoder).map_err(Error::internal)?, encoder))).await?;
-        self.encoder = Some(encoder);
+        let mut layout = self.layout.take().ok_or_else(failed_earlier)?;
+        let (result, layout) =
+            compute(move || Ok((work(&mut layout).map_err(Error::internal)?, layout))).await?;
+        self.size = layout.size();
+        self.layout = Some(layout);
         Ok(result)
     }
 }
 
-/// Takes about this many bytes of rows off the front, and at least one row.
-fn next_turn(rows: &mut VecDeque<RecordBatch>, bytes: usize) -> Vec<RecordBatch> {
-    let mut turn = Vec::new();
-    let mut room = bytes.max(1);
-    while room > 0
-        && let Some(batch) = rows.pop_front()
-    {
-        let size = size_in_memory(&batch);
-        let taken = batch.num_rows().div_ceil(size.div_ceil(room).max(1));
-        if taken < batch.num_rows() {
-            rows.push_front(batch.slice(taken, batch.num_rows() - taken));
-        }
-        turn.push(batch.slice(0, taken));
-        room = room.saturating_sub(size);
-    }
-    turn
+fn failed_earlier() -> Error {
+    Error::internal("Writing the file failed earlier")
 }

@@ -1,15 +1,16 @@
 //! The Parquet schema of the files, as Iceberg's specification maps its types.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory};
 use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
-use parquet::schema::types::{SchemaDescriptor, Type as ParquetType, TypePtr};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as ParquetType, TypePtr};
 use sandur_core::error::{Error, Result, ensure};
 use sandur_iceberg::partition::Transform;
 use sandur_iceberg::types::{Field, PrimitiveType, Type, decimal_bytes};
@@ -26,14 +27,16 @@ const DICTIONARY_BYTES: usize = 72 << 10;
 /// In a wider file the empty dictionaries alone would take hundreds of megabytes.
 const MAX_DICTIONARY_COLUMNS: usize = 2000;
 /// The most that a column's dictionary, its unfinished page and its compressor take.
-const OPEN_PAGE_BYTES: usize = 3 << 20;
+pub(super) const OPEN_PAGE_BYTES: usize = 3 << 20;
 
 pub(super) struct FileSchema {
     given: SchemaRef,
     /// Which of the given columns are stored.
-    stored: Vec<usize>,
+    pub(super) stored: Vec<usize>,
     stored_schema: SchemaRef,
-    parquet: SchemaDescriptor,
+    pub(super) parquet: SchemaDescriptor,
+    properties: Arc<WriterProperties>,
+    encoders: ArrowRowGroupWriterFactory,
     /// The id and type of each of the file's leaf columns. `None` for the parts of a variant.
     pub(super) leaves: Vec<Option<(i32, PrimitiveType)>>,
     /// The type of each partition field's source.
@@ -75,11 +78,19 @@ impl FileSchema {
         let columns = fields.iter().map(|field| builder.field(field)).collect::<Result<_>>()?;
         let root =
             ParquetType::group_type_builder("table").with_fields(columns).build().map_err(Error::internal)?;
+        let properties = Arc::new(properties(builder.leaves.len()));
+        let stored_schema = arrow_schema(&fields);
+        let model = SerializedFileWriter::new(std::io::sink(), Arc::new(root), properties.clone())
+            .map_err(Error::internal)?;
+        let encoders =
+            ArrowRowGroupWriterFactory::try_new(&model, stored_schema.clone()).map_err(Error::internal)?;
         Ok(Self {
             given: arrow_schema(&options.fields),
             stored,
-            stored_schema: arrow_schema(&fields),
-            parquet: SchemaDescriptor::new(Arc::new(root)),
+            stored_schema,
+            parquet: model.schema_descr().clone(),
+            properties,
+            encoders,
             leaves: builder.leaves,
             source_types: source_types.collect::<Result<_>>()?,
         })
@@ -101,31 +112,49 @@ impl FileSchema {
         RecordBatch::try_new(self.stored_schema.clone(), columns.collect()).map_err(Error::internal)
     }
 
-    fn has_dictionaries(&self) -> bool {
-        self.leaves.len() <= MAX_DICTIONARY_COLUMNS
-    }
-
     /// About what encoding one row group of `row_bytes` takes, beside the rows and their encoded pages.
     pub(super) fn encoder_bytes(&self, row_bytes: usize) -> usize {
         let columns = self.leaves.len();
-        let dictionaries = if self.has_dictionaries() { columns * DICTIONARY_BYTES } else { 0 };
+        let dictionaries = if has_dictionaries(columns) { columns * DICTIONARY_BYTES } else { 0 };
         columns * COLUMN_BYTES + dictionaries + row_bytes.min(columns * OPEN_PAGE_BYTES)
     }
 
-    pub(super) fn encoder(&self) -> Result<ArrowWriter<Vec<u8>>> {
-        let (key, value) = CALENDAR_MARK;
-        let properties = WriterProperties::builder()
-            .set_dictionary_enabled(self.has_dictionaries())
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_key_value_metadata(Some(vec![KeyValue::new(key.to_owned(), value.to_owned())]))
-            .build();
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties)
-            .with_parquet_schema(self.parquet.clone())
-            .with_skip_arrow_metadata(true);
-        ArrowWriter::try_new_with_options(Vec::new(), self.stored_schema.clone(), options)
+    /// An encoder for each leaf, in one row group.
+    pub(super) fn leaf_encoders(&self) -> Result<Vec<ArrowColumnWriter>> {
+        // The row group's number matters only to encryption.
+        self.encoders.create_column_writers(0).map_err(Error::internal)
+    }
+
+    /// The leaves that are columns by themselves, each with its number among the stored columns. Geometries are left
+    /// out, since they have no order to give bounds in.
+    pub(super) fn flat_columns(&self) -> impl Iterator<Item = (usize, &ColumnDescPtr)> {
+        let leaves = self.parquet.columns().iter().zip(&self.leaves).enumerate();
+        leaves.filter_map(|(index, (leaf, field))| {
+            let (_, of_type) = field.as_ref()?;
+            let is_spatial =
+                matches!(of_type, PrimitiveType::Geometry { .. } | PrimitiveType::Geography { .. });
+            let is_flat = leaf.path().parts().len() == 1;
+            (is_flat && !is_spatial).then(|| (self.parquet.get_column_root_idx(index), leaf))
+        })
+    }
+
+    pub(super) fn file_writer<W: Write + Send>(&self, output: W) -> Result<SerializedFileWriter<W>> {
+        SerializedFileWriter::new(output, self.parquet.root_schema_ptr(), self.properties.clone())
             .map_err(Error::internal)
     }
+}
+
+fn has_dictionaries(leaves: usize) -> bool {
+    leaves <= MAX_DICTIONARY_COLUMNS
+}
+
+fn properties(leaves: usize) -> WriterProperties {
+    let (key, value) = CALENDAR_MARK;
+    WriterProperties::builder()
+        .set_dictionary_enabled(has_dictionaries(leaves))
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_key_value_metadata(Some(vec![KeyValue::new(key.to_owned(), value.to_owned())]))
+        .build()
 }
 
 /// A partition's source lies outside lists and maps.

@@ -152,7 +152,7 @@ fn bound(stats: &Statistics, bytes: &[u8], of_type: &PrimitiveType) -> Option<Va
     }
 }
 
-fn prefix(value: &Value, length: usize) -> Value {
+pub(super) fn prefix(value: &Value, length: usize) -> Value {
     match value {
         Value::String(text) => Value::String(text.chars().take(length).collect()),
         Value::Bytes(bytes) => Value::Bytes(bytes.iter().copied().take(length).collect()),
@@ -161,7 +161,7 @@ fn prefix(value: &Value, length: usize) -> Value {
 }
 
 /// A value of at most this length that is not below `value`, if there is one.
-fn at_least(value: Value, length: usize) -> Option<Value> {
+pub(super) fn at_least(value: Value, length: usize) -> Option<Value> {
     match prefix(&value, length) {
         whole if whole == value => Some(whole),
         Value::String(mut text) => loop {

@@ -1,37 +1,38 @@
 //! Writes canonical batches as zstd Parquet data files, a series of them for each partition.
 
+mod copies;
+mod encoder;
 mod file;
 mod file_schema;
+mod group_copy;
+mod layout;
 mod measure;
 mod metrics;
+mod open_partition;
+mod options;
 mod partitions;
+mod passed;
 mod sort_key;
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::VecDeque;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
 use indexmap::IndexMap;
 use sandur_core::cpu::compute;
 use sandur_core::error::{Error, ErrorKind, Result};
-use sandur_core::memory::budget;
 use sandur_iceberg::manifest::DataFile;
-use sandur_iceberg::metadata::TableMetadata;
-use sandur_iceberg::partition::PartitionSpec;
-use sandur_iceberg::types::Field;
-use sandur_iceberg::value::Value;
 use sandur_storage::{Location, Store};
-use uuid::Uuid;
 
-use self::file::OpenFile;
+use self::copies::Copies;
 use self::file_schema::FileSchema;
 pub use self::measure::measure_file;
-pub use self::metrics::MetricsModes;
+use self::open_partition::{Partition, Then};
+pub use self::options::WriteOptions;
 use self::partitions::PartitionKey;
 use super::values_size;
 
-const TARGET_FILE_BYTES_PROPERTY: &str = "write.target-file-size-bytes";
 /// The most rows, measured in memory, that make one row group.
 const ROW_GROUP_BYTES: usize = 128 << 20;
 /// What an array costs beside its values, which counts when batches are split many ways.
@@ -39,68 +40,17 @@ const ARRAY_OVERHEAD_BYTES: usize = 256;
 const MAX_PARTITIONS: usize = 100_000;
 const CONCURRENT_FILES: usize = 8;
 
-/// Gives a location that was never used, for a file with these partition values.
-pub type NameFile = Arc<dyn Fn(&[Option<Value>]) -> Result<Location> + Send + Sync>;
-
-#[derive(Clone)]
-pub struct WriteOptions {
-    /// The columns of the batches, in order. Files carry no id for a field whose id is negative.
-    pub fields: Vec<Field>,
-    pub spec: PartitionSpec,
-    pub name_file: NameFile,
-    /// By field id, for fields whose name in files is not their own.
-    pub physical_names: HashMap<i32, String>,
-    /// By field id, the bits of `int` fields that are narrower, as Delta's `byte` and `short` are.
-    pub integer_widths: HashMap<i32, u8>,
-    /// Leaves the columns of identity partitions out of the files, as Delta does.
-    pub omit_partition_columns: bool,
-    pub metrics: MetricsModes,
-    /// A file is closed once it has about this many bytes.
-    pub target_file_bytes: usize,
-    /// Roughly how much the writer may hold. With less, rows of many partitions make smaller row groups.
-    pub memory_bytes: usize,
-}
-
-impl WriteOptions {
-    /// Files with random names, directly in `folder`.
-    pub fn new(fields: Vec<Field>, spec: PartitionSpec, folder: Location) -> Self {
-        Self {
-            fields,
-            spec,
-            name_file: Arc::new(move |_| folder.join(&format!("{}.parquet", Uuid::new_v4()))),
-            physical_names: HashMap::new(),
-            integer_widths: HashMap::new(),
-            omit_partition_columns: false,
-            metrics: MetricsModes::default(),
-            target_file_bytes: 512 << 20,
-            memory_bytes: (budget().parsing / 4).min(256 << 20),
-        }
-    }
-
-    /// The current schema and spec of the Iceberg table in `folder`, and what its properties ask for.
-    pub fn for_table(table: &TableMetadata, folder: &Location) -> Result<Self> {
-        let schema = table.current_schema()?;
-        let defaults = Self::new(schema.fields.clone(), table.default_spec()?.clone(), folder.join("data")?);
-        let target = table.properties.get(TARGET_FILE_BYTES_PROPERTY).map(|text| {
-            text.parse().ok().filter(|&bytes| bytes > 0).ok_or_else(|| {
-                Error::invalid(format!(
-                    "Property {TARGET_FILE_BYTES_PROPERTY} must be a positive integer: {text}"
-                ))
-            })
-        });
-        Ok(Self {
-            metrics: MetricsModes::of_table(&table.properties, schema)?,
-            target_file_bytes: target.transpose()?.unwrap_or(defaults.target_file_bytes),
-            ..defaults
-        })
-    }
-}
+static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 /// Rows keep their order within a partition. A writer that is dropped unfinished aborts in the background.
 pub struct RowWriter {
     shared: Arc<Shared>,
     partitions: IndexMap<PartitionKey, Partition>,
+    /// By the partitions, apart from parts that are on their way to the store.
     held_bytes: usize,
+    /// The partitions that have such parts, oldest first, each with their bytes.
+    uploading: VecDeque<(usize, usize)>,
+    copies: Copies,
     files: Vec<DataFile>,
     /// Set while a write is under way, so that one which failed or was cancelled can't pass unnoticed.
     is_broken: bool,
@@ -114,14 +64,6 @@ struct Shared {
     started: Mutex<Vec<Location>>,
 }
 
-/// Rows wait as they came, since an encoder for each column of each partition would cost far more.
-#[derive(Default)]
-struct Partition {
-    pending: VecDeque<RecordBatch>,
-    pending_bytes: usize,
-    file: Option<Box<OpenFile>>,
-}
-
 impl RowWriter {
     pub fn new(store: Store, options: WriteOptions) -> Result<Self> {
         let shared = Arc::new(Shared {
@@ -130,60 +72,105 @@ impl RowWriter {
             options,
             started: Mutex::default(),
         });
-        Ok(Self { shared, partitions: IndexMap::new(), held_bytes: 0, files: Vec::new(), is_broken: false })
+        Ok(Self {
+            shared,
+            partitions: IndexMap::new(),
+            held_bytes: 0,
+            uploading: VecDeque::new(),
+            copies: Copies::default(),
+            files: Vec::new(),
+            is_broken: false,
+        })
     }
 
     /// Columns are taken by position, and must have the canonical types of the options' fields.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         self.check_intact()?;
         self.is_broken = true;
-        let shared = self.shared.clone();
-        let parts = compute(move || partitions::split(&shared.options, &shared.file_schema, &batch)).await?;
-        for (key, rows) in parts {
-            let bytes = size_in_memory(&rows);
-            let entry = self.partitions.entry(key);
-            let index = entry.index();
-            if index >= MAX_PARTITIONS {
-                let message = format!("The rows fall into more than {MAX_PARTITIONS} partitions");
-                return Err(Error::new(ErrorKind::TooLarge, message).with_code("too-many-partitions"));
-            }
-            let partition = entry.or_default();
-            partition.pending.push_back(rows);
-            partition.pending_bytes += bytes;
-            self.held_bytes += bytes;
-            if partition.pending_bytes >= ROW_GROUP_BYTES {
-                self.flush(index, false).await?;
-            }
-        }
-        self.make_room().await?;
+        self.finish_copies().await?;
+        self.add_rows(batch).await?;
         self.is_broken = false;
         Ok(())
     }
 
-    /// Empties the fullest partitions until half of the budget is free.
+    async fn add_rows(&mut self, batch: RecordBatch) -> Result<()> {
+        let shared = self.shared.clone();
+        let split = move || partitions::split(&shared.options, &shared.file_schema, &batch);
+        let parts =
+            if self.shared.options.spec.fields.is_empty() { split()? } else { compute(split).await? };
+        for (key, rows) in parts {
+            let bytes = size_in_memory(&rows);
+            let index = self.index_of(key)?;
+            let partition = &mut self.partitions[index];
+            partition.pending.push_back(rows);
+            partition.pending_bytes += bytes;
+            self.held_bytes += bytes;
+            if partition.pending_bytes >= ROW_GROUP_BYTES {
+                self.flush(index, Then::Stay).await?;
+            }
+        }
+        self.make_room().await
+    }
+
+    fn index_of(&mut self, key: PartitionKey) -> Result<usize> {
+        let entry = self.partitions.entry(key);
+        let index = entry.index();
+        if index >= MAX_PARTITIONS {
+            let message = format!("The rows fall into more than {MAX_PARTITIONS} partitions");
+            return Err(Error::new(ErrorKind::TooLarge, message).with_code("too-many-partitions"));
+        }
+        entry.or_default();
+        Ok(index)
+    }
+
     async fn make_room(&mut self) -> Result<()> {
         let budget = self.shared.options.memory_bytes;
-        if self.held_bytes <= budget {
-            return Ok(());
+        if self.held_bytes > budget {
+            self.free_half().await?;
         }
+        while !self.uploading.is_empty() && self.held_bytes + self.uploading_bytes() > budget {
+            self.finish_oldest_upload().await?;
+        }
+        Ok(())
+    }
+
+    /// Empties the fullest partitions until half of the budget is free.
+    async fn free_half(&mut self) -> Result<()> {
         let mut fullest: Vec<_> = self.partitions.values().map(Partition::held_bytes).zip(0..).collect();
         fullest.sort_unstable_by(|a, b| b.cmp(a));
         for close in [false, true] {
             for &(_, index) in &fullest {
-                if self.held_bytes <= budget / 2 {
+                if self.held_bytes <= self.shared.options.memory_bytes / 2 {
                     return Ok(());
                 }
-                self.flush(index, close).await?;
+                self.flush(index, if close { Then::Close } else { Then::Stay }).await?;
             }
         }
         Ok(())
     }
 
-    async fn flush(&mut self, index: usize, close: bool) -> Result<()> {
+    fn uploading_bytes(&self) -> usize {
+        self.uploading.iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    async fn finish_oldest_upload(&mut self) -> Result<()> {
+        let Some((index, _)) = self.uploading.pop_front() else { return Ok(()) };
+        match &mut self.partitions[index].file {
+            Some(file) => file.finish_parts().await,
+            None => Ok(()),
+        }
+    }
+
+    async fn flush(&mut self, index: usize, then: Then) -> Result<()> {
         let Some((key, partition)) = self.partitions.get_index_mut(index) else { return Ok(()) };
         self.held_bytes -= partition.held_bytes();
-        self.files.extend(partition.flush(&self.shared, key, close).await?);
+        self.files.extend(partition.flush(&self.shared, key, then).await?);
         self.held_bytes += partition.held_bytes();
+        self.uploading.retain(|(other, _)| *other != index);
+        let in_flight = partition.file.as_ref().map_or(0, |file| file.in_flight_bytes());
+        if in_flight > 0 {
+            self.uploading.push_back((index, in_flight));
+        }
         Ok(())
     }
 
@@ -203,9 +190,13 @@ impl RowWriter {
 
     async fn close_all(&mut self) -> Result<()> {
         self.check_intact()?;
+        self.finish_copies().await?;
         let shared = &self.shared;
-        let closing: Vec<_> =
-            self.partitions.iter_mut().map(|(key, partition)| partition.flush(shared, key, true)).collect();
+        let closing: Vec<_> = self
+            .partitions
+            .iter_mut()
+            .map(|(key, partition)| partition.flush(shared, key, Then::Close))
+            .collect();
         // All are awaited even after a failure, or a file could land after the clean-up.
         for files in stream::iter(closing).buffered(CONCURRENT_FILES).collect::<Vec<_>>().await {
             self.files.extend(files?);
@@ -219,6 +210,7 @@ impl RowWriter {
     }
 
     fn clean_up(&mut self) -> impl Future<Output = ()> + Send + use<> {
+        self.copies = Copies::default();
         let open: Vec<_> = self.partitions.drain(..).filter_map(|(_, partition)| partition.file).collect();
         let store = self.shared.store.clone();
         let started = self.shared.take_started();
@@ -257,30 +249,6 @@ impl Shared {
 
     fn take_started(&self) -> Vec<Location> {
         std::mem::take(&mut *self.started())
-    }
-}
-
-impl Partition {
-    fn held_bytes(&self) -> usize {
-        self.pending_bytes + self.file.as_ref().map_or(0, |file| file.held_bytes())
-    }
-
-    /// Encodes the waiting rows, and returns the files that this completed.
-    async fn flush(&mut self, shared: &Shared, key: &PartitionKey, close: bool) -> Result<Vec<DataFile>> {
-        let mut done = Vec::new();
-        self.pending_bytes = 0;
-        while !self.pending.is_empty() || (close && self.file.is_some()) {
-            let file = match &mut self.file {
-                Some(file) => file,
-                none => none.insert(Box::new(OpenFile::start(shared, key)?)),
-            };
-            let is_full = file.append(shared, &mut self.pending).await?;
-            if is_full || (close && self.pending.is_empty()) {
-                done.push(file.close(shared, key).await?);
-                self.file = None;
-            }
-        }
-        Ok(done)
     }
 }
 

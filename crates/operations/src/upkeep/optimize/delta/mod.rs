@@ -19,7 +19,7 @@ use sandur_iceberg::types::Field;
 use sandur_parquet::Footer;
 use sandur_storage::Location;
 use sandur_table::commit::{Prepared, RetryPolicy, Transaction, commit};
-use sandur_table::rows::Batches;
+use sandur_table::rows::FileRows;
 
 use self::layout::DeltaFileLayout;
 use super::outdated::{is_current, run_checks};
@@ -166,7 +166,7 @@ impl Version for DeltaVersion {
         Ok(outdated)
     }
 
-    fn read(&self, file: usize, fields: &[Field]) -> BoxFuture<'static, Result<Batches>> {
+    fn open_file(&self, file: usize, fields: &[Field]) -> BoxFuture<'static, Result<FileRows>> {
         let layout = self.layout.clone();
         let live = self.live.clone();
         let fields = fields.to_vec();
