@@ -1,7 +1,7 @@
-"""Iceberg tables of many rows that don't compress, and the jobs that copy and rewrite them."""
+"""Tables of many rows that don't compress, and the jobs that copy and rewrite them."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from harness.sandur import WAREHOUSE, Sandur, table_path
 
 PAYLOAD_BYTES = 100
 MEGABYTES_IN_FILE = 128
+SCATTERED = pa.schema({"x": pa.int64(), "y": pa.int64(), "payload": pa.binary()})
 
 Contents = tuple[int, int]
 """The count of rows, and the sum of the first column."""
@@ -25,6 +26,22 @@ Contents = tuple[int, int]
 
 def catalog_in(folder: Path) -> SqlCatalog:
     return SqlCatalog("source", uri=f"sqlite:///{folder}/catalog.db", warehouse=f"file://{folder}/lake")
+
+
+def _payloads(noise: random.Random, rows: int) -> pa.Array:
+    content = pa.py_buffer(noise.randbytes(rows * PAYLOAD_BYTES))
+    return pa.Array.from_buffers(pa.binary(PAYLOAD_BYTES), rows, [None, content]).cast(pa.binary())
+
+
+def _numbers(noise: random.Random, rows: int) -> pa.Array:
+    return pa.Array.from_buffers(pa.uint32(), rows, [None, pa.py_buffer(noise.randbytes(rows * 4))]).cast(pa.int64())
+
+
+def scattered_files(total: int, files: int) -> Iterator[pa.Table]:
+    """The rows of each file, `total` megabytes in all, with columns `x` and `y` to cluster by."""
+    noise, rows = random.Random(0), total * 10**6 // files // PAYLOAD_BYTES
+    for _ in range(files):
+        yield pa.table([_numbers(noise, rows), _numbers(noise, rows), _payloads(noise, rows)], schema=SCATTERED)
 
 
 def write_in_folder(folder: Path, total: int) -> Contents:
@@ -37,18 +54,15 @@ def write_in_folder(folder: Path, total: int) -> Contents:
     for done in range(0, total, MEGABYTES_IN_FILE):
         first, end = (size * 10**6 // PAYLOAD_BYTES for size in (done, min(done + MEGABYTES_IN_FILE, total)))
         ids = pa.array(range(first, end), pa.int64())
-        payloads = [noise.randbytes(PAYLOAD_BYTES) for _ in range(first, end)]
-        table.append(pa.table([ids, pc.bit_wise_and(ids, 7), payloads], schema=schema))
+        table.append(pa.table([ids, pc.bit_wise_and(ids, 7), _payloads(noise, len(ids))], schema=schema))
     return _contents(table)
 
 
 def write_managed(server: Sandur, name: str, total: int, files: int) -> Contents:
-    """`total` megabytes in one partition, with columns `x` and `y` to cluster by."""
-    noise, schema = random.Random(0), pa.schema({"x": pa.int64(), "y": pa.int64(), "payload": pa.binary()})
-    table, rows_in_file = pyiceberg_catalog(server).create_table(name, schema), total * 10**6 // files // PAYLOAD_BYTES
-    for _ in range(files):
-        x, y = ([noise.getrandbits(32) for _ in range(rows_in_file)] for _ in "xy")
-        table.append(pa.table([x, y, [noise.randbytes(PAYLOAD_BYTES) for _ in x]], schema=schema))
+    """The rows of `scattered_files`, in one partition."""
+    table = pyiceberg_catalog(server).create_table(name, SCATTERED)
+    for rows in scattered_files(total, files):
+        table.append(rows)
     return _contents(table)
 
 

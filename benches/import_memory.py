@@ -42,11 +42,14 @@ def peaks(lab: Lab) -> Iterator[Figure]:
         yield _refuse_bomb(lab)
     server, folder, size = lab.server(on_disk=True), lab.folder(), lab.size.import_megabytes
     written = bulk.write_in_folder(folder, size)
-    ours, _ = timed(bulk.reviewed_import(server, folder, size))
+    copy = bulk.reviewed_import(server, folder, size)
+    # Neither side is to pay for writing the source out.
+    os.sync()
+    ours, _ = timed(copy)
     bulk.check_contents(server, "copy.t", written)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         theirs, their_peak, their_rows = pool.submit(copy_with_pyiceberg, folder).result()
     check(their_rows == written[0], f"PyIceberg copied {their_rows} rows of {written[0]}")
     peak, baseline = megabytes(server.process.pid, peak=True), "PyIceberg's scan and append"
     yield Figure(f"Peak memory importing {size:,} MB", peak, "MB", baseline, their_peak, Target(500, is_absolute=True))
-    yield Figure(f"Importing {size:,} MB", ours, "ms", baseline, theirs)
+    yield Figure(f"Importing {size:,} MB", ours, "ms", baseline, theirs, Target(0.5))
