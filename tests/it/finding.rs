@@ -1,4 +1,4 @@
-//! The caller, the list of jobs, and search.
+//! The caller, the list of jobs, search, and the grants, schedules and events about one object.
 
 use serde_json::{Value, json};
 
@@ -143,4 +143,68 @@ async fn callers_see_their_own_grants_and_jobs_and_administrators_all_jobs() {
     assert!(failed["error"]["message"].as_str().unwrap().contains("gc-disabled"));
     server.get("/admin/v1/jobs?table=t").await.fails(400, "or none");
     server.get("/admin/v1/jobs?kind=%00").await.fails(400, "control character");
+}
+
+#[tokio::test]
+async fn the_grants_and_schedules_of_a_table_include_those_from_above_that_the_caller_manages() {
+    let server = Server::with_namespace().await;
+    server.create_namespace(&["other"]).await;
+    server.create_table("t").await;
+    server.create_table("u").await;
+    let owner = new_client(&server, "owner").await;
+    new_client(&server, "all").await;
+    grant(&server, "all", "read", json!({})).await;
+    grant(&server, "owner", "manage", json!({"namespace": ["ns"]})).await;
+    grant(&server, "all", "write", on_table("t")).await;
+    grant(&server, "all", "manage", on_table("u")).await;
+    let mut schedules = Vec::new();
+    for mut scope in [
+        json!({}),
+        json!({"namespace": ["ns"]}),
+        on_table("t"),
+        on_table("u"),
+        json!({"namespace": ["other"]}),
+    ] {
+        scope["every-seconds"] = json!(86400);
+        scope["vacuum"] = json!({});
+        schedules.push(server.post(&format!("{W}/schedules"), scope).await.ok());
+    }
+
+    let grants = "/admin/v1/grants?warehouse=default&namespace=ns&table=t";
+    let levels = async |client: &Client, route: &str| {
+        all_pages(client, route, "grants").await.iter().map(|it| it["level"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(levels(&server, grants).await, ["read", "manage", "write"]);
+    assert_eq!(levels(&server, &format!("{grants}&role=all")).await, ["read", "write"]);
+    assert_eq!(levels(&owner, grants).await, ["manage", "write"]);
+    server.get("/admin/v1/grants?table=t").await.fails(400, "A grant names");
+
+    let covering = format!("{W}/schedules?namespace=ns&table=t");
+    assert_eq!(all_pages(&server, &covering, "schedules").await, schedules[..3]);
+    assert_eq!(all_pages(&owner, &covering, "schedules").await, schedules[1..3]);
+}
+
+#[tokio::test]
+async fn recent_events_are_the_log_from_its_end() {
+    let server = Server::with_namespace().await;
+    let user = new_client(&server, "user").await;
+    for name in ["a", "b", "c"] {
+        server.create_table(name).await;
+    }
+    grant(&server, "user", "read", on_table("b")).await;
+    for client in [&*server, &user] {
+        let mut recent = Vec::new();
+        let mut route = Some("/admin/v1/events/recent?limit=2".to_owned());
+        while let Some(next) = route {
+            let page = client.get(&next).await.ok();
+            recent.extend(page["events"].as_array().unwrap().iter().cloned());
+            route = page["next"].as_str().map(|id| format!("/admin/v1/events/recent?limit=2&before={id}"));
+        }
+        recent.reverse();
+        assert!(!recent.is_empty());
+        assert_eq!(client.get("/admin/v1/events").await.ok()["events"], json!(recent));
+    }
+    let newest = server.get("/admin/v1/events/recent?limit=1&types=sandur.table.*").await.ok();
+    assert_eq!(newest["events"][0]["subject"], "ns.c");
+    server.get("/admin/v1/events/recent?before=x").await.fails(400, "`before` is");
 }

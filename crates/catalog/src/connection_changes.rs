@@ -1,6 +1,6 @@
 //! Creating and replacing a connection, whose settings are checked against the folders that are in use.
 
-use sandur_core::error::{Result, ensure};
+use sandur_core::error::{ErrorKind, Result, ensure};
 use sandur_state::Id;
 use sandur_state::access::Call;
 use sandur_storage::{Connection, ConnectionSettings};
@@ -42,6 +42,31 @@ impl Catalog {
         self.save_connection(call, stored.id, settings, should_test).await
     }
 
+    /// Shows that a stored connection reaches its folder, or that one with `settings` would. Those are not stored,
+    /// and take the secrets that they leave out from the connection of their name, as an edit does.
+    pub async fn test_connection(
+        &self,
+        call: &Call,
+        name: &str,
+        settings: Option<ConnectionSettings>,
+    ) -> Result<()> {
+        let Some(mut settings) = settings else {
+            let id = self.connections.named(call, name).await?.id;
+            return self.connections.get(id).await?.test().await;
+        };
+        call.caller.require_admin("test a connection's settings")?;
+        ensure!(settings.name == name, "The `name` in the body must be the one in the URL");
+        let id = match self.connections.named(call, name).await {
+            Ok(stored) => {
+                settings.keep_secrets_of(&stored.settings);
+                stored.id
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => Id::generate(),
+            Err(error) => return Err(error),
+        };
+        self.open_checked(call, id, settings).await?.test().await
+    }
+
     pub(crate) async fn save_connection(
         &self,
         call: &Call,
@@ -49,6 +74,14 @@ impl Catalog {
         settings: ConnectionSettings,
         should_test: bool,
     ) -> Result<ConnectionSettings> {
+        let connection = self.open_checked(call, id, settings).await?;
+        if should_test {
+            connection.test().await?;
+        }
+        self.connections.save(call, id, &connection.settings, should_test).await
+    }
+
+    async fn open_checked(&self, call: &Call, id: Id, settings: ConnectionSettings) -> Result<Connection> {
         self.connections.check_settings(id, &settings).await?;
         if let Some(translations) = &settings.translation_location {
             self.folders.refuse_inside_extra_root(translations).await?;
@@ -63,9 +96,6 @@ impl Catalog {
                 .await
                 .map_err(|error| error.context("translation-location"))?;
         }
-        if should_test {
-            connection.test().await?;
-        }
-        self.connections.save(call, id, settings, should_test).await
+        Ok(connection)
     }
 }

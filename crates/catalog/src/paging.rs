@@ -52,6 +52,11 @@ impl PageRequest {
         self.after.is_empty()
     }
 
+    /// Whether so many items show that there is a next page.
+    pub fn is_overfilled_by(&self, items: usize) -> bool {
+        self.size.is_some_and(|size| items > size)
+    }
+
     /// Fills the page from `fetch(after, limit)`, which gives items in the order of `key`, keeping those `wanted`.
     pub async fn collect<T, F>(
         &self,

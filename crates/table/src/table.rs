@@ -1,9 +1,13 @@
 //! What features see of a table, whatever its format.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use sandur_core::error::Result;
 
+use crate::outline::Outline;
+use crate::size::{CommitSize, Histogram, Size};
 use crate::snapshot::Snapshot;
 use crate::version::{At, CommitInfo, Version};
 
@@ -25,4 +29,16 @@ pub trait Table: Send + Sync {
     fn history(&self, newest: Version) -> BoxStream<'static, Result<CommitInfo>>;
 
     async fn snapshot(&self, at: At) -> Result<Snapshot>;
+
+    async fn outline(&self) -> Result<Outline>;
+
+    /// Of the newest version, as far as that is quick to learn.
+    async fn size(&self) -> Result<Size>;
+
+    /// Of the newest version. It lists all its files.
+    async fn histogram(&self) -> Result<Arc<Histogram>>;
+
+    /// Of the first `limit` commits that [`Self::history`] gives, but oldest first. A Delta table leaves out those
+    /// whose versions can't be read, or that are too large to read together.
+    async fn commit_sizes(&self, newest: Version, limit: usize) -> Result<Vec<CommitSize>>;
 }

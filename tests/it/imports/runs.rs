@@ -103,6 +103,7 @@ async fn a_cancelled_run_leaves_nothing_behind() {
     let halfway = json!({"done": CUSTOMERS, "total": 2 * CUSTOMERS});
     eventually("progress shows", async || server.get(&job).await.ok()["progress"] == halfway).await;
     import.refresh().await.fails(409, "busy with job");
+    assert_eq!(import.show().await["job"], server.get(&job).await.ok()["id"]);
 
     server.delete(&job).await.ok();
     // The job learns of it with its next heartbeat, which nothing shows.
@@ -111,6 +112,18 @@ async fn a_cancelled_run_leaves_nothing_behind() {
     assert_eq!(server.get(&format!("{job}?wait=true")).await.ok()["status"], "cancelled");
     assert_nothing_arrived(&server).await;
     assert_eq!(import.show().await["last-run"]["status"], "cancelled");
+    assert!(import.show().await["job"].is_null());
+}
+
+#[tokio::test]
+async fn a_review_is_shown_again_as_it_was_answered() {
+    let server = Server::start().await;
+    let import = Import::of_delta(&server, &["a"]).await;
+    let review = import.review(folders(&["a", "absent"])).await;
+    commit_to_delta(&server.site.path("files/a"), &[]);
+    let route = |id: &str| format!("{}/review?id={id}", import.route);
+    assert_eq!(server.get(&route(review["review-id"].as_str().unwrap())).await.ok(), review);
+    server.get(&route(&uuid::Uuid::nil().to_string())).await.fails(404, "Review does not exist");
 }
 
 #[tokio::test]

@@ -1,10 +1,14 @@
-//! History, changes, fingerprints and comparisons. `tests/engines/test_inspect.py` has other writers' tables.
+//! Summaries, previews, sizes, history, changes, fingerprints and comparisons.
+//! `tests/engines/test_inspect.py` has other writers' tables.
 
 mod actors;
 mod changes;
 mod comparisons;
 mod fingerprints;
 mod history;
+mod preview;
+mod sizes;
+mod summary;
 
 use std::path::PathBuf;
 

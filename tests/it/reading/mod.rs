@@ -77,6 +77,21 @@ impl Case<'_> {
         rows
     }
 
+    async fn get(&self, rest: &str) -> Answer {
+        self.server.get(&format!("{W}/namespaces/ns/tables/{}/{rest}", self.name)).await
+    }
+
+    /// By id.
+    async fn previewed_rows(&self) -> Vec<Value> {
+        let preview = self.get("preview?limit=1000").await.ok();
+        let names = preview["columns"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
+        let named =
+            |row: &Value| names.clone().zip(row["values"].as_array().unwrap().clone()).collect::<Value>();
+        let mut rows: Vec<Value> = preview["rows"].as_array().unwrap().iter().map(named).collect();
+        rows.sort_by_key(|row| row["id"].as_i64());
+        rows
+    }
+
     async fn assert_rows(&self, rows: Vec<Value>) {
         let name = self.name;
         let columns = "id:long,label:string,day:date,part:long,rank:long";
@@ -87,6 +102,8 @@ impl Case<'_> {
         assert!(expected.is_string());
 
         assert_eq!(self.replayed_rows("ns").await, rows, "the changes of {name}");
+        assert_eq!(self.previewed_rows().await, rows, "the preview of {name}");
+        assert_eq!(self.get("file-sizes").await.ok()["size"]["rows"], rows.len(), "the size of {name}");
         assert_eq!(hash("ns").await, expected, "the fingerprint of {name}");
 
         result_of(self.import_into("copies").await);
@@ -99,6 +116,7 @@ impl Case<'_> {
 
     async fn assert_refused(&self, cause: &str) {
         self.changes("ns").await.fails(400, cause);
+        self.get("preview?limit=1000").await.fails(400, cause);
         for job in [self.fingerprint("ns").await, self.import_into("copies").await, self.optimize().await] {
             let message = job["error"]["message"].as_str().unwrap_or_default();
             assert!(message.contains(cause), "{}: expected {cause:?} in {job}", self.name);

@@ -102,21 +102,29 @@ impl Display for ConversionError {
     }
 }
 
+fn status_of(record: &Record) -> Status {
+    if record.options().is_none_or(|options| !options.is_known()) {
+        return Status::Pending;
+    }
+    if record.failure.is_some() { Status::Failed } else { Status::Succeeded }
+}
+
+/// Of a table with this stored record, unless it is being converted.
+pub(crate) fn recorded_status(record: Option<&str>) -> Result<Status> {
+    let Some(record) = record else { return Ok(Status::Pending) };
+    Ok(status_of(&serde_json::from_str::<Record>(record).map_err(Error::internal)?))
+}
+
 impl ConversionLog {
     pub(crate) fn of(entry: &Entry) -> Result<Self> {
         let record = Record::of(entry)?;
-        let is_unchecked = record.options().is_none_or(|options| !options.is_known());
+        let status = status_of(&record);
         let latest_metadata = record.last_good().map(|published| published.pointer.location.clone());
         let Record { published, failure, last_attempt, .. } = record;
         let converted_version = published.as_ref().map(|published| published.mark.version.clone());
         let source_version = match &failure {
             Some(failure) => failure.mark.as_ref().map(|mark| mark.version.clone()),
             None => converted_version.clone(),
-        };
-        let status = match &failure {
-            _ if is_unchecked => Status::Pending,
-            Some(_) => Status::Failed,
-            None => Status::Succeeded,
         };
         let files = published.as_ref().map_or(0, |published| published.files);
         let verified = if latest_metadata.is_some() { files } else { 0 };

@@ -18,6 +18,8 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 const EVENTS_PER_QUERY: usize = 1000;
 /// Bounds the work of a request that wants few of a long log's events.
 const QUERIES_PER_PAGE: usize = 50;
+/// The same for a list of recent events, which a person waits for.
+const QUERIES_PER_RECENT_PAGE: usize = 10;
 /// Waiters poll, so that a commit has nobody to wake, and those of other replicas are found as soon as ours.
 const POLL_INTERVAL_MS: i64 = 200;
 /// A caller who has waited this long has their grants read again.
@@ -40,6 +42,13 @@ pub struct EventPage {
     pub next: EventId,
     /// Whether the log is known to go on after `next`.
     pub has_more: bool,
+}
+
+pub struct RecentEvents {
+    /// Newest first.
+    pub events: Vec<Event>,
+    /// The oldest event that was looked at, if there may be older ones.
+    pub next: Option<EventId>,
 }
 
 /// Cheap to clone.
@@ -83,6 +92,43 @@ impl EventLog {
                 current = actor.call(&self.db, call.request_id.clone()).await?;
             }
             page = self.page(&current, Some(page.next), &filter, limit).await?;
+        }
+        Ok(page)
+    }
+
+    /// The newest events that the caller may see, or the newest before the one with the id `before`.
+    #[sandur_core::boxed]
+    pub async fn recent(
+        &self,
+        call: &Call,
+        filter: &EventFilter,
+        before: Option<&str>,
+        limit: usize,
+    ) -> Result<RecentEvents> {
+        filter.check()?;
+        ensure!((1..=MAX_PAGE_EVENTS).contains(&limit), "`limit` is from 1 to {MAX_PAGE_EVENTS}");
+        let next = before.map(str::parse::<EventId>).transpose();
+        let next = next
+            .map_err(|_| Error::invalid("`before` is the `next` of an earlier answer, or an event's `id`"))?;
+        // This gives the newest events their positions.
+        self.newest().await?;
+        let mut page = RecentEvents { events: Vec::new(), next };
+        for _ in 0..QUERIES_PER_RECENT_PAGE {
+            let batch = self.db.events_before(page.next.as_ref(), EVENTS_PER_QUERY as i64).await?;
+            let is_last = batch.len() < EVENTS_PER_QUERY;
+            for event in batch {
+                if page.events.len() == limit {
+                    return Ok(page);
+                }
+                page.next = Some(event.id.clone());
+                if event.is_visible_to(&call.caller) && filter.matches(&event) {
+                    page.events.push(event);
+                }
+            }
+            if is_last {
+                page.next = None;
+                break;
+            }
         }
         Ok(page)
     }

@@ -6,6 +6,6 @@ mod sightings;
 mod signature;
 mod subscriptions;
 
-pub use self::log::{EventLog, EventPage, EventRequest, MAX_PAGE_EVENTS};
+pub use self::log::{EventLog, EventPage, EventRequest, MAX_PAGE_EVENTS, RecentEvents};
 pub(crate) use self::sightings::{Sighting, Sightings, run_after_commit};
-pub use self::subscriptions::{SubscriptionDetails, SubscriptionSpec, Subscriptions};
+pub use self::subscriptions::{SubscriptionDetails, SubscriptionSpec, SubscriptionStatus, Subscriptions};

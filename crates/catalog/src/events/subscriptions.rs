@@ -45,21 +45,21 @@ pub struct SubscriptionSpec {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct SubscriptionDetails {
-    name: String,
-    url: String,
-    types: Vec<String>,
-    warehouse: Option<String>,
-    namespace: Option<NamespaceName>,
-    table: Option<String>,
-    status: SubscriptionStatus,
+    pub name: String,
+    pub url: String,
+    pub types: Vec<String>,
+    pub warehouse: Option<String>,
+    pub namespace: Option<NamespaceName>,
+    pub table: Option<String>,
+    pub status: SubscriptionStatus,
     /// The id of the last event that was delivered or passed over.
-    after: String,
+    pub after: String,
     /// Attempts in a row that have failed.
-    failures: i64,
-    last_error: Option<String>,
+    pub failures: i64,
+    pub last_error: Option<String>,
     /// What signs the webhooks. Only the answer that makes the subscription has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    secret: Option<Secret>,
+    pub secret: Option<Secret>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

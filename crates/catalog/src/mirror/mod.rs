@@ -115,20 +115,20 @@ impl Record {
 #[serde(rename_all = "kebab-case")]
 pub struct Mirror {
     /// The format that is kept beside the table's own.
-    format: Format,
-    location: Location,
-    poll_seconds: i64,
+    pub format: Format,
+    pub location: Location,
+    pub poll_seconds: i64,
     // Optional, since an answer that was stored for an idempotency key may lack it.
     #[schema(value_type = OnFailure)]
-    on_failure: Option<OnFailure>,
-    status: Status,
+    pub on_failure: Option<OnFailure>,
+    pub status: Status,
     /// When the folder was last compared with the table.
-    checked_at: Option<String>,
+    pub checked_at: Option<String>,
     /// The newest Delta version in the folder, or the N of its newest `vN.metadata.json`.
-    version: Option<String>,
+    pub version: Option<String>,
     /// The version of the table that the folder shows.
-    source_version: Option<String>,
-    error: Option<ConversionError>,
+    pub source_version: Option<String>,
+    pub error: Option<ConversionError>,
 }
 
 impl Mirror {
@@ -298,7 +298,7 @@ impl Mirrors {
         Mirror::of(entry, &stored, record).map(Some)
     }
 
-    async fn area_to_mirror(&self, call: &Call, entry: &Entry) -> Result<Area> {
+    pub(crate) async fn area_to_mirror(&self, call: &Call, entry: &Entry) -> Result<Area> {
         match entry.shortcut {
             Some(_) => self.folders.reach(call, &entry.area.folder, Purpose::Own).await,
             None => Ok(entry.area.clone()),

@@ -174,6 +174,27 @@ impl Namespaces {
         Ok(tables.into_iter().filter(|table| table.shortcut.is_none()).map(|table| table.folder).collect())
     }
 
+    /// Those of `tables` that a namespace which followed `folder` would show.
+    pub(crate) async fn shown_when_followed(
+        &self,
+        folder: &Location,
+        tables: Vec<Location>,
+    ) -> Result<Vec<Location>> {
+        let ours = self.our_folders_near(folder).await?;
+        let mut shown = Vec::new();
+        for table in tables {
+            if ours.iter().any(|our| our.overlaps_as_stored(&table)) {
+                continue;
+            }
+            match self.folders.check_linkable(&table).await {
+                Ok(()) => shown.push(table),
+                Err(error) if error.kind() == ErrorKind::Invalid => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(shown)
+    }
+
     /// Does nothing if the name is taken, or the folder is one that can't be linked.
     async fn add_table(
         &self,

@@ -15,6 +15,8 @@ use crate::paging::{Page, PageRequest};
 /// How long a listing waits for all followed folders together.
 const FOLLOW_TIMEOUT: Duration = Duration::from_secs(5);
 const CONCURRENT_FOLDERS: usize = 32;
+/// A look at a followed folder costs as much as it has tables.
+const MAX_TABLES_OF_SMALL_FOLDER: usize = 1000;
 
 impl Namespaces {
     /// One that the caller sees, with the properties that they may see.
@@ -64,6 +66,19 @@ impl Namespaces {
             let deadline = Instant::now() + FOLLOW_TIMEOUT;
             let follow = |namespace| self.follow_until(namespace, deadline);
             stream::iter(due).for_each_concurrent(CONCURRENT_FOLDERS, follow).await;
+        }
+        Ok(())
+    }
+
+    /// Leaves a large folder to the background check of health. A failure is only logged.
+    pub(crate) async fn follow_folder_if_small(&self, namespace: &Namespace) -> Result<()> {
+        if namespace.link.is_none() {
+            return Ok(());
+        }
+        let known =
+            self.db.entry_names(namespace.id, false, "", MAX_TABLES_OF_SMALL_FOLDER as i64 + 1).await?;
+        if known.len() <= MAX_TABLES_OF_SMALL_FOLDER {
+            self.follow_until(namespace.clone(), Instant::now() + FOLLOW_TIMEOUT).await;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sandur_core::error::{Error, ErrorKind, Result, ensure};
-use sandur_core::names::{Identifier, NamespaceName};
+use sandur_core::names::{Identifier, NamespaceName, check_new_name};
 use sandur_iceberg::folder::{MetadataListing, split_location};
 use sandur_state::access::{Call, Level};
 use sandur_state::events::{EventType, NewEvent};
@@ -21,13 +21,13 @@ const MAX_SHORTCUTS_IN_REQUEST: usize = 10_000;
 const CONCURRENT_CHECKS: usize = 16;
 
 /// A shortcut whose grants, folders and content have been checked.
-struct CheckedShortcut {
-    spec: ShortcutSpec,
-    area: Area,
-    extra_roots: Vec<Area>,
+pub(crate) struct CheckedShortcut {
+    pub spec: ShortcutSpec,
+    pub area: Area,
+    pub extra_roots: Vec<Area>,
     /// `None` for a folder of tables.
-    table: Option<(Identifier, Kind)>,
-    pinned: Option<Location>,
+    pub table: Option<(Identifier, Kind)>,
+    pub pinned: Option<Location>,
     linked_by_writer: bool,
 }
 
@@ -55,7 +55,7 @@ impl Namespaces {
         Ok((tx.commit_with(call.receipt(), specs).await?, tables))
     }
 
-    async fn check_shortcut(
+    pub(crate) async fn check_shortcut(
         &self,
         call: &Call,
         warehouse: &Warehouse,
@@ -91,6 +91,27 @@ impl Namespaces {
         };
         let linked_by_writer = self.is_writer(call, &area).await?;
         Ok(CheckedShortcut { spec, area, extra_roots, table, pinned, linked_by_writer })
+    }
+
+    /// Refuses what storing the shortcut would refuse now.
+    pub(crate) async fn check_name_is_free(
+        &self,
+        warehouse: &Warehouse,
+        shortcut: &CheckedShortcut,
+    ) -> Result<()> {
+        let name = &shortcut.spec.namespace;
+        let namespace = self.db.namespace(warehouse.id, name).await?;
+        if namespace.is_none() {
+            name.check_new()?;
+        }
+        let Some((identifier, _)) = &shortcut.table else {
+            return namespace.iter().try_for_each(refuse_if_following);
+        };
+        check_new_name(&identifier.name)?;
+        match self.db.entry_named(&warehouse.name, identifier).await? {
+            Some(_) => Err(EntryType::Table.name_taken(EntryType::Table, identifier)),
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn reach_extra_roots(
@@ -222,6 +243,12 @@ impl Namespaces {
     }
 }
 
+fn refuse_if_following(namespace: &Namespace) -> Result<()> {
+    let Some(link) = &namespace.link else { return Ok(()) };
+    let message = format!("Namespace {} already follows {}", namespace.name, link.area.folder);
+    Err(Error::new(ErrorKind::AlreadyExists, message))
+}
+
 /// Gives the id of the new table, if the shortcut is to one.
 async fn store_shortcut(
     versions: &Versions,
@@ -256,10 +283,7 @@ async fn store_shortcut(
         };
     }
     let namespace = tx.lock_namespace(namespace.id).await?.unwrap_or(namespace);
-    if let Some(link) = &namespace.link {
-        let message = format!("Namespace {} already follows {}", namespace.name, link.area.folder);
-        return Err(Error::new(ErrorKind::AlreadyExists, message));
-    }
+    refuse_if_following(&namespace)?;
     let made_by = if call.caller.is_admin { None } else { Some(call.caller.id.clone()) };
     let link = Some(FolderLink {
         made_by,

@@ -14,6 +14,6 @@ pub use address::Outbound;
 pub use answers::NOT_ICEBERG;
 pub use catalog::{RemoteCatalog, RemoteMetadata, ordinary_budget};
 pub use listing::{Listing, RemotePage};
-pub use settings::CatalogSettings;
+pub use settings::{CatalogSettings, SignIn};
 pub use transport::Transport;
 pub(crate) use vending::TableVendor;

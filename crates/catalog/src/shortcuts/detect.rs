@@ -9,6 +9,7 @@ use sandur_state::Kind;
 use sandur_storage::{Location, Store};
 
 use super::options::{Format, ShortcutOptions};
+use crate::kinds::format_of_kind;
 
 pub(crate) const AMBIGUOUS_FORMAT: &str = "ambiguous-format";
 const DELTA_LOG: &str = "_delta_log";
@@ -47,6 +48,11 @@ impl Detector<'_> {
             (false, true, _) | (true, true, Some(Format::Iceberg)) => Some(Kind::IcebergFolder),
             (true, true, None) => Some(self.source_among_both(folder).await?),
         })
+    }
+
+    /// The format of the table at `folder`, if it is one.
+    pub async fn format_at(&self, folder: &Location) -> Result<Option<Format>> {
+        Ok(self.table_at(folder).await?.map(format_of_kind))
     }
 
     /// One of the two formats is a copy, which may lag. Converters mark the copies that they write.

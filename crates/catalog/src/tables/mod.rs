@@ -1,5 +1,6 @@
 //! What callers do with tables and views. Each operation combines several of the catalog's parts.
 
+mod actions;
 mod commit;
 mod create;
 mod delegation;
@@ -15,6 +16,7 @@ mod rename_and_drop;
 mod repeats;
 mod undrop;
 
+pub use self::actions::TableAction;
 pub(crate) use self::commit::Lookup;
 pub use self::commit::{Change, Edit};
 pub use self::create::Draft;

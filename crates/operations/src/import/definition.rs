@@ -38,11 +38,14 @@ pub struct ImportSpec {
 #[serde(rename_all = "kebab-case")]
 pub struct ImportDetails {
     #[serde(flatten)]
-    spec: ImportSpec,
-    last_run: Option<LastRun>,
+    pub spec: ImportSpec,
+    pub last_run: Option<LastRun>,
+    /// The run or refresh that is queued or running. Left out if there is none, and of a listing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
     /// The copies and links that it keeps current. Left out of a listing.
     #[serde(skip_serializing_if = "Option::is_none")]
-    tables: Option<Vec<ImportedTable>>,
+    pub tables: Option<Vec<ImportedTable>>,
 }
 
 /// The settings that are stored as JSON, since the table of imports has no column for them.
@@ -62,7 +65,7 @@ impl Import {
             limits: self.settings.limits,
             schedule: self.settings.schedule,
         };
-        Ok(ImportDetails { spec, last_run, tables })
+        Ok(ImportDetails { spec, last_run, job: None, tables })
     }
 }
 
@@ -135,7 +138,9 @@ impl Imports {
     pub async fn show(&self, call: &Call, warehouse: &str, name: &str) -> Result<ImportDetails> {
         let import = self.find(call, warehouse, name).await?;
         let tables = self.members(&import).await?.into_iter().map(ImportedTable::from).collect();
-        import.details(Some(tables))
+        let task = Task::refresh(call, &import.warehouse, &import.stored);
+        let job = self.jobs.unfinished_like(call, &task).await?.map(|id| id.to_string());
+        Ok(ImportDetails { job, ..import.details(Some(tables))? })
     }
 
     /// Those on whose connection the caller has a grant.

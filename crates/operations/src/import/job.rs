@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::copy::is_of_refresh;
 use super::plan::Plan;
-use super::review::{Refusal, StoredReview};
+use super::review::{Refusal, StoredReview, absent_review};
 use super::work::Outcome;
 use super::{Import, Imports, Mode, to_json};
 
@@ -76,18 +76,18 @@ impl Task {
 #[schema(as = ImportLastRun)]
 pub struct LastRun {
     #[schema(value_type = String)]
-    job: Id,
-    action: Action,
-    status: JobStatus,
-    finished_at: String,
-    result: Option<Outcome>,
-    error: Option<Refusal>,
+    pub job: Id,
+    pub action: Action,
+    pub status: JobStatus,
+    pub finished_at: String,
+    pub result: Option<Outcome>,
+    pub error: Option<Refusal>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = ImportAction)]
-enum Action {
+pub enum Action {
     Run,
     Refresh,
 }
@@ -106,6 +106,12 @@ pub(crate) fn import_failure(import: &FailedImport) -> Result<Option<(String, St
         return Ok(None);
     }
     Ok(last_run.error.map(|Refusal { code, details }| (code, details)))
+}
+
+/// If not, what failed is a run, which takes a review to repeat.
+pub(crate) fn is_failed_refresh(import: &FailedImport) -> Result<bool> {
+    let last_run = LastRun::deserialize(&import.last_run).map_err(Error::internal)?;
+    Ok(matches!(last_run.action, Action::Refresh))
 }
 
 impl Imports {
@@ -128,9 +134,11 @@ impl Imports {
     async fn plan(&self, call: &Call, import: &Import, run: Option<&RunRequest>) -> Result<Plan> {
         let members = self.members(import).await?;
         let Some(RunRequest { review_id, namespace, mode }) = run else { return Plan::of_refresh(members) };
-        let absent = || Error::new(ErrorKind::NotFound, format!("Review does not exist: {review_id}"));
-        let review: StoredReview =
-            self.db.import_review(import.stored.id, *review_id).await?.ok_or_else(absent)?;
+        let review: StoredReview = self
+            .db
+            .import_review(import.stored.id, *review_id)
+            .await?
+            .ok_or_else(|| absent_review(*review_id))?;
         let mode = mode.unwrap_or(review.mode);
         ensure!(
             mode != Mode::Copy || review.mode == Mode::Copy,

@@ -39,14 +39,14 @@ impl Member {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ImportedTable {
-    namespace: Vec<String>,
-    name: String,
-    mode: Mode,
-    source: Origin,
+    pub namespace: Vec<String>,
+    pub name: String,
+    pub mode: Mode,
+    pub source: Origin,
     /// The version of the source that a copy holds.
-    snapshot_id: Option<String>,
+    pub snapshot_id: Option<String>,
     /// How many a copy was given.
-    rows: Option<u64>,
+    pub rows: Option<u64>,
 }
 
 impl From<MemberEntry> for ImportedTable {

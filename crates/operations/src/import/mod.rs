@@ -22,11 +22,11 @@ mod work;
 use std::sync::Arc;
 
 pub use definition::{ImportDetails, ImportSpec};
-pub use job::RunRequest;
-pub(crate) use job::import_failure;
-pub use limits::Limits;
-pub use members::{Detachment, Removal};
-pub use review::{Review, ReviewRequest};
+pub use job::{Action as RunAction, LastRun, RunRequest};
+pub(crate) use job::{import_failure, is_failed_refresh};
+pub use limits::{Limits, LimitsSpec, Preset};
+pub use members::{Detachment, ImportedTable, Removal};
+pub use review::{Refusal, Review, ReviewRequest, ReviewedTable};
 use sandur_catalog::Catalog;
 use sandur_catalog::remote::{CatalogSettings, RemoteCatalog};
 use sandur_core::error::{Error, ErrorKind, Result};
@@ -34,7 +34,9 @@ use sandur_state::access::{Call, Level};
 use sandur_state::jobs::{Jobs, Runner};
 use sandur_state::{Db, StoredConnection, StoredImport, Warehouse};
 use serde::{Deserialize, Serialize};
+pub use source::Origin;
 use utoipa::ToSchema;
+pub use work::Status as TableStatus;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]

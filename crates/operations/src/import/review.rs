@@ -5,17 +5,18 @@ use sandur_catalog::remote::NOT_ICEBERG;
 use sandur_catalog::shortcuts::Format;
 use sandur_convert::rules::Note;
 use sandur_core::clock::{DAY_MS, now_ms};
-use sandur_core::error::{Error, Result, ensure};
+use sandur_core::error::{Error, ErrorKind, Result, ensure};
 use sandur_core::names::Identifier;
 use sandur_state::access::Call;
 use sandur_state::{Id, ResultForm};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::limits::Size;
 use super::pick::{Pick, Place};
 use super::source::{Origin, Source, SourceReader, SourceTable, Version};
-use super::{Import, Imports, Mode};
+use super::{Import, Imports, Mode, to_json};
 
 const REVIEW_LIFETIME_MS: i64 = 7 * DAY_MS;
 const CONCURRENT_OPENS: usize = 4;
@@ -36,6 +37,11 @@ pub struct StoredReview {
     pub mode: Mode,
     pub tables: Vec<StoredTable>,
     pub views: Vec<StoredView>,
+    /// The id of its caller, and the [`Review`] that they got. One that 0.1.0 made has neither.
+    #[serde(default)]
+    pub reviewer: Option<String>,
+    #[serde(default)]
+    pub shown: Value,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,64 +66,64 @@ pub struct StoredView {
 #[schema(as = ImportReview)]
 pub struct Review {
     #[schema(value_type = String)]
-    review_id: Id,
-    mode: Mode,
-    tables: Vec<ReviewedTable>,
+    pub review_id: Id,
+    pub mode: Mode,
+    pub tables: Vec<ReviewedTable>,
     /// Those in the namespaces that were picked. Only `register` takes them.
-    views: Vec<ReviewedView>,
+    pub views: Vec<ReviewedView>,
     /// What those namespaces list, but their catalog says is no Iceberg table. A run leaves them out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    not_iceberg: Vec<Origin>,
+    pub not_iceberg: Vec<Origin>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-struct ReviewedTable {
-    name: String,
-    source: Origin,
+pub struct ReviewedTable {
+    pub name: String,
+    pub source: Origin,
     /// Absent if the table is refused.
     #[serde(flatten)]
-    contents: Option<Contents>,
-    refusal: Option<Refusal>,
+    pub contents: Option<Contents>,
+    pub refusal: Option<Refusal>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = ReviewedContents)]
-struct Contents {
-    format: Format,
+pub struct Contents {
+    pub format: Format,
     /// Iceberg's snapshot id, or Delta's version.
-    snapshot_id: Option<String>,
-    data_files: u64,
-    bytes: u64,
-    rows: u64,
+    pub snapshot_id: Option<String>,
+    pub data_files: u64,
+    pub bytes: u64,
+    pub rows: u64,
     /// Delete files remove some of `rows`.
-    rows_are_upper_bound: bool,
-    columns: Vec<Column>,
+    pub rows_are_upper_bound: bool,
+    pub columns: Vec<Column>,
     /// What won't carry over, and what to watch out for.
-    notes: Vec<Note>,
+    pub notes: Vec<Note>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = ReviewedColumn)]
-struct Column {
-    name: String,
-    r#type: String,
-    required: bool,
+pub struct Column {
+    pub name: String,
+    pub r#type: String,
+    pub required: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
-struct ReviewedView {
-    name: String,
-    source: Origin,
-    refusal: Option<Refusal>,
+pub struct ReviewedView {
+    pub name: String,
+    pub source: Origin,
+    pub refusal: Option<Refusal>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = ImportRefusal)]
 pub struct Refusal {
-    pub(super) code: String,
-    pub(super) details: String,
+    pub code: String,
+    pub details: String,
 }
 
 impl From<&Error> for Refusal {
@@ -150,7 +156,13 @@ impl Imports {
             views: Vec::new(),
             not_iceberg: Vec::new(),
         };
-        let mut stored = StoredReview { mode, tables: Vec::new(), views: Vec::new() };
+        let mut stored = StoredReview {
+            mode,
+            tables: Vec::new(),
+            views: Vec::new(),
+            reviewer: Some(call.caller.id.clone()),
+            shown: Value::Null,
+        };
         for batch in picked.tables.chunks(CONCURRENT_OPENS) {
             let opens: Vec<_> = batch.iter().map(|(_, source)| reader.open(source, mode, None)).collect();
             for ((place, source), opened) in batch.iter().cloned().zip(join_all(opens).await) {
@@ -182,11 +194,31 @@ impl Imports {
             review.views.push(ReviewedView { name, source: Origin::Catalog(source.clone()), refusal });
             stored.views.push(StoredView { place, source, found });
         }
+        stored.shown = to_json(&review)?;
         let mut tx = self.db.begin().await?;
         tx.insert_import_review(import.stored.id, review.review_id, &stored, now_ms() - REVIEW_LIFETIME_MS)
             .await?;
         tx.commit_with(call.receipt(), review).await
     }
+
+    /// A review as it was answered. It was made with its caller's grants, so only they and administrators see it.
+    pub async fn show_review(&self, call: &Call, warehouse: &str, name: &str, id: Id) -> Result<Review> {
+        let import = self.find(call, warehouse, name).await?;
+        let stored: Option<StoredReview> = self.db.import_review(import.stored.id, id).await?;
+        match stored {
+            Some(stored) if stored.reviewer.as_ref() == Some(&call.caller.id) || call.caller.is_admin => {
+                serde_json::from_value::<Option<Review>>(stored.shown)
+                    .map_err(Error::internal)?
+                    .ok_or_else(|| absent_review(id))
+            }
+            Some(_) => Err(absent_review(id).into_denial()),
+            None => Err(absent_review(id)),
+        }
+    }
+}
+
+pub(super) fn absent_review(id: Id) -> Error {
+    Error::new(ErrorKind::NotFound, format!("Review does not exist: {id}"))
 }
 
 /// `extra-roots` help only for files that the connection reaches.

@@ -24,30 +24,30 @@ use super::{Import, Imports, Mode, to_json};
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = ImportOutcome)]
 pub struct Outcome {
-    tables: Vec<TableOutcome>,
+    pub tables: Vec<TableOutcome>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<Object>)]
-    views: Vec<Identifier>,
+    pub views: Vec<Identifier>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    warning: Option<String>,
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = ImportTableOutcome)]
-struct TableOutcome {
-    namespace: Vec<String>,
-    name: String,
-    status: Status,
+pub struct TableOutcome {
+    pub namespace: Vec<String>,
+    pub name: String,
+    pub status: Status,
     /// Of a copy: the version of the source that it holds, and its rows.
-    snapshot_id: Option<String>,
-    rows: Option<u64>,
+    pub snapshot_id: Option<String>,
+    pub rows: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = ImportTableStatus)]
-enum Status {
+pub enum Status {
     Copied,
     Replaced,
     Linked,

@@ -57,8 +57,8 @@ impl Work for FingerprintJob {
 pub struct Fingerprint {
     pub rows: u64,
     pub hash: String,
-    files_hashed: u64,
-    files_reused: u64,
+    pub files_hashed: u64,
+    pub files_reused: u64,
 }
 
 #[derive(Serialize)]

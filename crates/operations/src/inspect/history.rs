@@ -1,5 +1,6 @@
 //! A table's commits, and the newest of them that changed data.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
@@ -9,38 +10,44 @@ use sandur_core::error::Result;
 use sandur_core::names::Identifier;
 use sandur_state::access::Call;
 use sandur_table::rows::value_at;
-use sandur_table::{At, CommitInfo, Table, Version, parse_version};
+use sandur_table::{At, CommitInfo, CommitSize, Table, Version, parse_version};
 use serde::Serialize;
 use serde_json::Value as Json;
 use utoipa::ToSchema;
 
-use super::Inspector;
 use super::selection::{RowSet, Selection, ordered_type};
+use super::sizes::{CommitEffect, TableSize};
+use super::{Inspector, in_time};
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct HistoryEntry {
-    version: String,
-    time: String,
+    pub version: String,
+    pub time: String,
     /// As the writer named it.
-    operation: Option<String>,
-    changed_data: bool,
+    pub operation: Option<String>,
+    pub changed_data: bool,
     /// Who made the commit. Null if it didn't pass through this catalog.
-    actor: Option<String>,
+    pub actor: Option<String>,
+    /// With `sizes`: of the table after the commit. It and `effect` are left out where they can't be worked out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<TableSize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<CommitEffect>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct Watermark {
     /// The newest commit.
-    pin: Option<String>,
-    pin_time: Option<String>,
+    pub pin: Option<String>,
+    pub pin_time: Option<String>,
     /// The newest commit that changed data, or that may have and is gone.
-    data_version: Option<String>,
-    data_time: Option<String>,
+    pub data_version: Option<String>,
+    pub data_time: Option<String>,
     /// With `column`: its greatest value at the pin, which is null if it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
-    maximum: Option<Json>,
+    pub maximum: Option<Json>,
 }
 
 /// Where data last changed up to a version.
@@ -78,6 +85,7 @@ impl Inspector {
         warehouse: &str,
         identifier: &Identifier,
         page: &PageRequest,
+        with_sizes: bool,
     ) -> Result<Page<HistoryEntry>> {
         let (_, table) = self.open(call, warehouse, identifier).await?;
         let table = &*table;
@@ -92,7 +100,10 @@ impl Inspector {
             older.take(limit as usize).boxed().try_collect().await
         };
         let commits = page.collect(fetch, |commit: &CommitInfo| commit.version.to_string(), |_| true).await?;
+        let sizes = if with_sizes { sizes_of(table, &commits.items).await? } else { HashMap::new() };
         Ok(commits.map(|commit| HistoryEntry {
+            size: sizes.get(&commit.version).map(|measured| measured.size.into()),
+            effect: sizes.get(&commit.version).map(|measured| measured.effect.into()),
             version: commit.version.to_string(),
             time: format_ms(commit.time_ms),
             operation: commit.operation,
@@ -121,6 +132,16 @@ impl Inspector {
                 None => None,
             },
         })
+    }
+}
+
+/// `commits` follow one another, newest first. They are worth showing even if their versions can't be read.
+async fn sizes_of(table: &dyn Table, commits: &[CommitInfo]) -> Result<HashMap<Version, CommitSize>> {
+    let Some(newest) = commits.first() else { return Ok(HashMap::new()) };
+    match in_time("Measuring the commits", table.commit_sizes(newest.version, commits.len())).await {
+        Ok(sizes) => Ok(sizes.into_iter().map(|size| (size.version, size)).collect()),
+        Err(error) if error.is_transient() => Err(error),
+        Err(_) => Ok(HashMap::new()),
     }
 }
 

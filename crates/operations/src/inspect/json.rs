@@ -19,7 +19,7 @@ pub fn row_json(fields: &[Field], columns: &[ArrayRef], row: usize) -> Result<Ma
     fields.iter().zip(columns).map(member).collect()
 }
 
-fn value_json(of_type: &Type, array: &ArrayRef, row: usize) -> Result<Json> {
+pub fn value_json(of_type: &Type, array: &ArrayRef, row: usize) -> Result<Json> {
     let all = |part: &Field, values: &ArrayRef, offsets: &[i32]| -> Result<Json> {
         span(offsets, row).map(|at| value_json(&part.field_type, values, at)).collect()
     };

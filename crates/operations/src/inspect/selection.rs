@@ -27,9 +27,9 @@ const BATCHES_AHEAD: usize = 2;
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ColumnRange {
-    column: String,
-    min: Option<Json>,
-    max: Option<Json>,
+    pub column: String,
+    pub min: Option<Json>,
+    pub max: Option<Json>,
 }
 
 struct Bounds {

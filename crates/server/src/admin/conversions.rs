@@ -57,6 +57,8 @@ pub(super) struct Conversions {
 #[serde(deny_unknown_fields)]
 pub(super) struct ConvertAhead {
     namespace: NamespaceName,
+    /// One table of `namespace`.
+    table: Option<String>,
 }
 
 pub(super) async fn show(
@@ -107,7 +109,13 @@ pub(super) async fn convert_ahead(
     Query(waiting): Query<Waiting>,
     Body(request): Body<ConvertAhead>,
 ) -> Result<Response> {
-    let job =
-        app.once(&call, app.catalog.conversions.convert_ahead(&call, &warehouse, request.namespace)).await?;
+    let conversions = &app.catalog.conversions;
+    let job = match request.table {
+        Some(name) => {
+            let table = Identifier::new(request.namespace, name)?;
+            app.once(&call, conversions.convert_table(&call, &warehouse, &table)).await?
+        }
+        None => app.once(&call, conversions.convert_ahead(&call, &warehouse, request.namespace)).await?,
+    };
     jobs::started(&app, &call, job, &waiting).await
 }

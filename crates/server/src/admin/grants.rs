@@ -49,8 +49,15 @@ pub(super) struct Grants {
 }
 
 #[derive(Deserialize, IntoParams)]
-pub(super) struct OfRole {
+pub(super) struct GrantQuery {
     role: Option<String>,
+    /// This and the next four name an object as a grant does. The list is then of its own and its inherited grants.
+    connection: Option<String>,
+    warehouse: Option<String>,
+    /// Its levels, joined by `%1F`.
+    namespace: Option<String>,
+    table: Option<String>,
+    view: Option<String>,
 }
 
 /// The derived schema would demand `id` and, since that of [`GrantSpec`] is closed, forbid it too.
@@ -90,17 +97,31 @@ impl From<sandur_state::Grant> for Grant {
 pub(super) async fn list(
     app: App,
     call: Call,
-    Query(of): Query<OfRole>,
+    Query(query): Query<GrantQuery>,
     page: PageRequest,
 ) -> Result<Json<Grants>> {
-    let fetch = |after, limit| app.access.grants(&call, of.role.as_deref(), after, limit);
-    let page = page.collect(fetch, |grant| grant.id.to_string(), |_| true).await?.map(Grant::from);
+    let GrantQuery { role, connection, warehouse, namespace, table, view } = query;
+    let names_object = [&connection, &warehouse, &namespace, &table, &view].into_iter().any(Option::is_some);
+    let page = if names_object {
+        let namespace = namespace.as_deref().map(NamespaceName::from_path).transpose()?;
+        let name = object_name(connection, warehouse, namespace, table, view)?;
+        app.catalog.grants_on(&call, name, role.as_deref(), &page).await?
+    } else {
+        let fetch = |after, limit| app.access.grants(&call, role.as_deref(), after, limit);
+        page.collect(fetch, |grant| grant.id.to_string(), |_| true).await?
+    };
+    let page = page.map(Grant::from);
     Ok(Json(Grants { grants: page.items, next_page_token: page.next_token }))
 }
 
-pub(super) async fn create(app: App, call: Call, Body(request): Body<GrantSpec>) -> Result<Json<Grant>> {
-    let GrantSpec { role, level, connection, warehouse, namespace, table, view } = request;
-    let name = match (connection, warehouse, namespace, table, view) {
+fn object_name(
+    connection: Option<String>,
+    warehouse: Option<String>,
+    namespace: Option<NamespaceName>,
+    table: Option<String>,
+    view: Option<String>,
+) -> Result<ObjectName> {
+    Ok(match (connection, warehouse, namespace, table, view) {
         (Some(name), None, None, None, None) => ObjectName::Connection(name),
         (None, Some(name), None, None, None) => ObjectName::Warehouse(name),
         (None, Some(warehouse), Some(name), None, None) => ObjectName::Namespace(warehouse, name),
@@ -116,7 +137,12 @@ pub(super) async fn create(app: App, call: Call, Body(request): Body<GrantSpec>)
                  `table` or a `view` in that",
             ));
         }
-    };
+    })
+}
+
+pub(super) async fn create(app: App, call: Call, Body(request): Body<GrantSpec>) -> Result<Json<Grant>> {
+    let GrantSpec { role, level, connection, warehouse, namespace, table, view } = request;
+    let name = object_name(connection, warehouse, namespace, table, view)?;
     let find = Box::pin(app.catalog.object(&call, name));
     Ok(Json(app.access.grant(&call, &role, level, find).await?.into()))
 }

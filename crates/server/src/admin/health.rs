@@ -1,4 +1,4 @@
-//! What is wrong in a warehouse.
+//! What is wrong in a warehouse, or in all.
 
 use axum::Json;
 use sandur_catalog::PageRequest;
@@ -18,6 +18,10 @@ pub(super) fn routes() -> Vec<Route> {
             .about("List what is wrong in a warehouse, each problem with its remedy")
             .query::<TablePage>()
             .gives::<Report>(),
+        get("/admin/v1/health", show_all)
+            .about("List what is wrong in all warehouses that the caller sees")
+            .query::<TablePage>()
+            .gives::<Report>(),
     ]
 }
 
@@ -32,12 +36,21 @@ struct TablePage {
     page_size: Option<u64>,
 }
 
+impl TablePage {
+    fn request(&self) -> Result<PageRequest> {
+        PageRequest::new(Some(self.page_token.as_deref().unwrap_or_default()), self.page_size)
+    }
+}
+
+async fn show_all(app: App, call: Call, Query(page): Query<TablePage>) -> Result<Json<Report>> {
+    app.health.report_all(&call, &page.request()?).await.map(Json)
+}
+
 async fn show(
     app: App,
     call: Call,
     InWarehouse(warehouse): InWarehouse,
     Query(page): Query<TablePage>,
 ) -> Result<Json<Report>> {
-    let page = PageRequest::new(Some(page.page_token.as_deref().unwrap_or_default()), page.page_size)?;
-    app.health.report(&call, &warehouse, &page).await.map(Json)
+    app.health.report(&call, &warehouse, &page.request()?).await.map(Json)
 }

@@ -53,6 +53,10 @@ pub(super) fn routes() -> Vec<Route> {
             .about("Say what importing some tables would give, from their metadata alone")
             .takes::<ReviewRequest>()
             .gives::<Review>(),
+        get(imports!("/{name}/review"), show_review)
+            .about("Show a review that the caller made")
+            .query::<OfReview>()
+            .gives::<Review>(),
         post(imports!("/{name}/run"), run)
             .about("Copy, link or register the tables of a review, all or none")
             .takes::<RunRequest>()
@@ -76,6 +80,13 @@ pub(super) fn routes() -> Vec<Route> {
 struct Imports {
     imports: Vec<ImportDetails>,
     next_page_token: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+struct OfReview {
+    /// Its `review-id`.
+    id: String,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -198,6 +209,16 @@ async fn review(
     Body(request): Body<ReviewRequest>,
 ) -> Result<Json<Review>> {
     app.once(&call, app.imports.review(&call, &warehouse, &name, request)).await.map(Json)
+}
+
+async fn show_review(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    Named(name): Named,
+    Query(review): Query<OfReview>,
+) -> Result<Json<Review>> {
+    app.imports.show_review(&call, &warehouse, &name, review.id.parse()?).await.map(Json)
 }
 
 async fn run(

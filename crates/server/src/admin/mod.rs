@@ -5,6 +5,7 @@
 
 mod adopt;
 mod audit;
+mod checks;
 mod clients;
 mod connections;
 mod conversions;
@@ -28,6 +29,7 @@ mod schedules;
 mod search;
 mod shortcuts;
 mod subscriptions;
+mod tables;
 mod vacuum;
 mod warehouses;
 
@@ -56,6 +58,8 @@ pub(super) fn routes() -> Vec<Route> {
         events::routes(),
         subscriptions::routes(),
         health::routes(),
+        tables::routes(),
+        checks::routes(),
     ]
     .into_iter()
     .flatten()
@@ -112,8 +116,8 @@ fn catalog_routes() -> Vec<Route> {
             .gives::<roles::Role>(),
         delete("/admin/v1/roles/{name}", roles::remove).about("Remove a role").gives_nothing(),
         get("/admin/v1/grants", grants::list)
-            .about("List the grants")
-            .query::<grants::OfRole>()
+            .about("List the grants, or those that apply to one object")
+            .query::<grants::GrantQuery>()
             .paged()
             .gives::<grants::Grants>(),
         post("/admin/v1/grants", grants::create)
@@ -180,7 +184,7 @@ fn catalog_routes() -> Vec<Route> {
             .paged()
             .gives::<conversions::Conversions>(),
         post("/admin/v1/warehouses/{warehouse}/conversions", conversions::convert_ahead)
-            .about("Convert a namespace's tables ahead of use")
+            .about("Convert a table, or a namespace's tables, ahead of use")
             .takes::<conversions::ConvertAhead>()
             .starts_job(),
         get(
@@ -192,6 +196,7 @@ fn catalog_routes() -> Vec<Route> {
         .gives::<ConversionLog>()
         .gives_text("text/plain"),
         rows::route(),
+        rows::check_route(),
         put(FUNCTION, functions::store)
             .about("Create a function, or replace it")
             .takes::<functions::Function>()

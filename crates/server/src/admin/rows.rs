@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
+use bytes::Bytes;
 use http::HeaderMap;
 use sandur_catalog::shortcuts::Format;
 use sandur_core::error::{Error, Result, ensure};
 use sandur_core::names::Identifier;
 use sandur_operations::ingest::rows::{
     CsvOptions, DateOrder, DecimalMark, DstOffset, IcebergLayout, Idempotency, Mode, OnBadValue, Options,
-    PostResponse, Target, TimeUnit, parse_columns, parse_partitioning,
+    PostResponse, RowsCheck, Target, TimeUnit, parse_columns, parse_partitioning,
 };
 use sandur_state::access::Call;
 use sandur_storage::Location;
@@ -111,7 +112,25 @@ pub(super) fn route() -> Route {
         .gives::<PostResponse>()
 }
 
+pub(super) fn check_route() -> Route {
+    post("/admin/v1/warehouses/{warehouse}/namespaces/{namespace}/tables/{table}/rows/check", check)
+        .streaming()
+        .about("Say which columns and rows a post would store, writing nothing")
+        .query::<Parameters>()
+        .may_take::<Rows>()
+        .gives::<RowsCheck>()
+}
+
 impl Parameters {
+    fn deadline(&self) -> Result<Instant> {
+        let seconds = self.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        ensure!(
+            seconds > 0.0 && seconds <= MAX_TIMEOUT_SECONDS,
+            "`timeout` is above 0 and at most {MAX_TIMEOUT_SECONDS} seconds"
+        );
+        Ok(Instant::now() + Duration::from_secs_f64(seconds))
+    }
+
     fn into_options(self, key: Option<String>) -> Result<Options> {
         let idempotency = match (key, self.producer, self.sequence) {
             (key, None, None) => key.map(Idempotency::Key),
@@ -174,18 +193,29 @@ async fn land(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<PostResponse>> {
-    // First, so that a client who is still sending gets to hear any refusal.
-    let sent = app
-        .bodies
-        .read(body, app.rows.max_body_bytes, Some("--max-rows-bytes, within --memory-bytes"))
-        .await?;
+    let sent = read_body(&app, body).await?;
     let Query(parameters) = parameters.map_err(|ApiError(error)| error)?;
-    let seconds = parameters.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-    ensure!(
-        seconds > 0.0 && seconds <= MAX_TIMEOUT_SECONDS,
-        "`timeout` is above 0 and at most {MAX_TIMEOUT_SECONDS} seconds"
-    );
+    let deadline = parameters.deadline()?;
     let options = parameters.into_options(idempotency_key(&headers)?)?;
-    let deadline = Instant::now() + Duration::from_secs_f64(seconds);
     Box::pin(app.rows.post(Target { call, warehouse, identifier, options, deadline }, sent)).await.map(Json)
+}
+
+async fn check(
+    app: App,
+    call: Call,
+    InWarehouse(warehouse): InWarehouse,
+    identifier: Identifier,
+    parameters: Result<Query<Parameters>, ApiError>,
+    body: Body,
+) -> Result<Json<RowsCheck>> {
+    let sent = read_body(&app, body).await?;
+    let Query(parameters) = parameters.map_err(|ApiError(error)| error)?;
+    let deadline = parameters.deadline()?;
+    let options = parameters.into_options(None)?;
+    Box::pin(app.rows.check(Target { call, warehouse, identifier, options, deadline }, sent)).await.map(Json)
+}
+
+/// Comes first, so that a client who is still sending gets to hear any refusal.
+async fn read_body(app: &App, body: Body) -> Result<Bytes> {
+    app.bodies.read(body, app.rows.max_body_bytes, Some("--max-rows-bytes, within --memory-bytes")).await
 }

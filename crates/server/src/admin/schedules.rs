@@ -3,21 +3,26 @@
 use axum::Json;
 use http::StatusCode;
 use sandur_catalog::PageRequest;
-use sandur_core::error::Result;
+use sandur_core::error::{Error, Result};
+use sandur_core::names::{Identifier, NamespaceName};
 use sandur_operations::upkeep::schedules::{ScheduleDetails, ScheduleSpec};
 use sandur_state::access::Call;
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use crate::App;
-use crate::extract::{Body, InWarehouse, Named};
+use crate::extract::{Body, InWarehouse, Named, Query};
 use crate::routes::{Route, delete, get, post, put};
 
 pub(super) fn routes() -> Vec<Route> {
     const ALL: &str = "/admin/v1/warehouses/{warehouse}/schedules";
     const ONE: &str = "/admin/v1/warehouses/{warehouse}/schedules/{id}";
     vec![
-        get(ALL, list).about("List a warehouse's schedules").paged().gives::<Schedules>(),
+        get(ALL, list)
+            .about("List a warehouse's schedules, or those that cover one table")
+            .query::<OfTable>()
+            .paged()
+            .gives::<Schedules>(),
         post(ALL, create)
             .about("Optimize or vacuum a table, a namespace or the warehouse at an interval")
             .takes::<ScheduleSpec>()
@@ -38,13 +43,26 @@ struct Schedules {
     next_page_token: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+struct OfTable {
+    /// Its levels, joined by `%1F`.
+    namespace: Option<String>,
+    table: Option<String>,
+}
+
 async fn list(
     app: App,
     call: Call,
     InWarehouse(warehouse): InWarehouse,
+    Query(of): Query<OfTable>,
     page: PageRequest,
 ) -> Result<Json<Schedules>> {
-    let page = app.schedules.list(&call, &warehouse, &page).await?;
+    let table = match (of.namespace, of.table) {
+        (None, None) => None,
+        (Some(namespace), Some(name)) => Some(Identifier::new(NamespaceName::from_path(&namespace)?, name)?),
+        _ => return Err(Error::invalid("Give both `namespace` and `table`, or neither")),
+    };
+    let page = app.schedules.list(&call, &warehouse, table.as_ref(), &page).await?;
     Ok(Json(Schedules { schedules: page.items, next_page_token: page.next_token }))
 }
 

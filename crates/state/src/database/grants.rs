@@ -140,6 +140,11 @@ impl Db {
             .await
     }
 
+    /// Those on this very object.
+    pub async fn grants_on(&self, object: Id) -> Result<Vec<Grant>> {
+        select_grants!("g.object_id = $1").id(object).all(&self.readers, grant).await
+    }
+
     /// `roles` are plain names, which need not exist.
     pub async fn grants_of_roles(&self, roles: &[String]) -> Result<Vec<Grant>> {
         // Neither arrays nor a search for a substring are spelled alike in the two dialects, but this is.

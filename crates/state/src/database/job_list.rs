@@ -55,6 +55,13 @@ macro_rules! select_jobs {
 }
 
 impl Db {
+    pub(crate) async fn unfinished_job_for(&self, subject: &str) -> Result<Option<Id>> {
+        sql("SELECT id FROM jobs WHERE subject = $1 AND finished_at IS NULL")
+            .bind(subject)
+            .optional(&self.readers, |row| row.id("id"))
+            .await
+    }
+
     /// Those of one caller, or of all, newest first. `before` is an id, or empty.
     pub(crate) async fn list_jobs(
         &self,

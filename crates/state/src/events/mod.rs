@@ -59,17 +59,17 @@ impl Event {
 /// An event in the JSON format of CloudEvents 1.0.
 #[derive(Serialize, ToSchema)]
 pub struct CloudEvent {
-    specversion: &'static str,
-    id: String,
-    r#type: String,
+    pub specversion: &'static str,
+    pub id: String,
+    pub r#type: String,
     /// `/warehouses/NAME`, or `/` for what belongs to no warehouse.
-    source: String,
+    pub source: String,
     /// The name of what has changed, such as `namespace.table`.
-    subject: String,
+    pub subject: String,
     /// When Sandur made the change, or saw it.
-    time: String,
+    pub time: String,
     #[schema(value_type = Object)]
-    data: Map<String, Value>,
+    pub data: Map<String, Value>,
 }
 
 impl From<Event> for CloudEvent {

@@ -3,11 +3,17 @@
 use sandur_core::error::Result;
 use sandur_core::names::check_name;
 
-use super::Jobs;
+use super::{Jobs, Work, new_job};
 use crate::access::Call;
-use crate::{JobFilter, ListedJob};
+use crate::{Id, JobFilter, ListedJob};
 
 impl Jobs {
+    /// The job that would make [`Self::submit_alone`] refuse `work`, and whose id that refusal tells.
+    pub async fn unfinished_like(&self, call: &Call, work: &impl Work) -> Result<Option<Id>> {
+        let Some(subject) = new_job(call, work)?.subject else { return Ok(None) };
+        self.db.unfinished_job_for(&subject).await
+    }
+
     /// Up to `limit` of those that [`Self::get`] would show, newest first. `before` is a job's id, or empty.
     pub async fn list(
         &self,

@@ -8,6 +8,7 @@ mod partition;
 mod reader;
 mod rules;
 mod schema;
+mod sizes;
 mod stats;
 mod table;
 mod types;

@@ -15,6 +15,8 @@ use sandur_iceberg::snapshot::Snapshot;
 
 /// About how much larger entries are in memory than in a manifest.
 const MANIFEST_GROWTH: usize = 8;
+/// How many manifests a reader has open at once.
+const OPEN_MANIFESTS: usize = 16;
 /// What an entry of the cache takes beside its files.
 const ENTRY_BYTES: usize = 1 << 10;
 
@@ -47,6 +49,25 @@ pub(super) async fn tasks_in(
         task
     };
     Ok(tasks.map_ok(without_metrics).boxed())
+}
+
+/// For a caller who keeps no task. The stream holds memory for the deletes, and for the manifests that are open.
+pub(super) async fn stream_tasks(
+    reader: &TableReader,
+    snapshot: &Snapshot,
+) -> Result<BoxStream<'static, Result<FileTask>>> {
+    let manifests = reader.manifests(snapshot).await?;
+    let memory = pools().file_lists.reserve(streaming_bytes(&manifests)).await;
+    let hold_memory = move |task: FileTask| {
+        let _held = &memory;
+        task
+    };
+    Ok(tasks_in(reader, manifests).await?.map_ok(hold_memory).boxed())
+}
+
+fn streaming_bytes(manifests: &[ManifestFile]) -> usize {
+    let deletes = manifests.iter().filter(|manifest| manifest.content == ManifestContent::Deletes);
+    listing_bytes(deletes.chain(manifests.iter().take(OPEN_MANIFESTS)))
 }
 
 /// The files that only `old` has as they are, and those that only `new` has; and their size in memory.

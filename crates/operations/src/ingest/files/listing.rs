@@ -17,14 +17,14 @@ const MAX_PAGE_SIZE: u64 = 1240;
 #[schema(as = FileItem)]
 pub struct Item {
     /// The path under the connection.
-    name: String,
-    is_directory: bool,
-    size: Option<u64>,
-    last_modified: Option<String>,
-    etag: Option<String>,
+    pub name: String,
+    pub is_directory: bool,
+    pub size: Option<u64>,
+    pub last_modified: Option<String>,
+    pub etag: Option<String>,
     /// Only in the answer to a write.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) content_type: Option<String>,
+    pub content_type: Option<String>,
 }
 
 impl Item {

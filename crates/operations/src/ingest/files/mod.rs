@@ -2,6 +2,7 @@
 
 mod base64_stream;
 mod content_type;
+mod folders;
 mod listing;
 mod upload;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub use base64_stream::decode_base64;
 use bytes::Bytes;
+pub use folders::Folder;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 pub use listing::Item;

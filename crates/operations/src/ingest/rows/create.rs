@@ -19,7 +19,7 @@ use sandur_state::Entry;
 use sandur_table::delta::delta_columns;
 
 use super::claim::KEY_LIFETIME_DAYS;
-use super::columns::{find, new_spec};
+use super::columns::{ConvertedRows, find, new_spec};
 use super::delta::shape_of;
 use super::options::{IcebergLayout, Options};
 use super::request::{Request, Target, off_thread};
@@ -44,7 +44,7 @@ pub(super) async fn create(
         return Ok(false);
     }
     let shared = request.clone();
-    let definition = off_thread(move || define_table(&shared)).await?;
+    let definition = off_thread(move || Ok(define_table(&shared)?.0)).await?;
     if let Some(shortcut) = shortcut {
         definition.check_replaces(shortcut)?;
     }
@@ -80,14 +80,17 @@ async fn check_linkable(destination: &NewTableFolder, found: Format, options: &O
 }
 
 /// Converts the rows too, so that a batch which is refused leaves no table behind.
-fn define_table(Request { target, body, budget, .. }: &Request) -> Result<TableDefinition> {
+pub(super) fn define_table(
+    Request { target, body, budget, .. }: &Request,
+) -> Result<(TableDefinition, Shape, ConvertedRows)> {
     let options = &target.options;
     let fields = Shape::default().new_columns(&body.rows, options, *budget)?;
     let spec = new_spec(&fields, options.partition_by.as_deref().unwrap_or_default())?;
     if options.format != Some(Format::Delta) {
         let schema = Schema::new(0, fields.clone());
-        Shape { fields, spec: spec.clone(), last_id: schema.highest_field_id(), ..Shape::default() }
-            .prepare(&body.rows, options, *budget)?;
+        let shape =
+            Shape { fields, spec: spec.clone(), last_id: schema.highest_field_id(), ..Shape::default() };
+        let converted = shape.prepare(&body.rows, options, *budget)?;
         let clean_up = match options.layout {
             IcebergLayout::Catalog => DELETE_AFTER_COMMIT,
             IcebergLayout::Folder => EMPTY_AFTER_COMMIT,
@@ -100,10 +103,11 @@ fn define_table(Request { target, body, budget, .. }: &Request) -> Result<TableD
             location: options.location.as_ref().map(ToString::to_string).unwrap_or_default(),
             properties: properties.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
         };
-        return Ok(match options.layout {
+        let definition = match options.layout {
             IcebergLayout::Catalog => TableDefinition::Managed(table),
             IcebergLayout::Folder => TableDefinition::IcebergFolder(table),
-        });
+        };
+        return Ok((definition, shape, converted));
     }
     if let Some(field) = spec.fields.iter().find(|field| field.transform != Transform::Identity) {
         let transform = &field.transform;
@@ -124,6 +128,7 @@ fn define_table(Request { target, body, budget, .. }: &Request) -> Result<TableD
     let partitions = spec.fields.into_iter().map(|field| field.name).collect();
     let retention = (TRANSACTION_RETENTION.to_owned(), format!("interval {KEY_LIFETIME_DAYS} days"));
     let definition = Definition::new(delta_columns(&fields)?, partitions, [retention].into(), now_ms())?;
-    shape_of(&definition)?.0.prepare(&body.rows, options, *budget)?;
-    Ok(TableDefinition::Delta(definition))
+    let (shape, _) = shape_of(&definition)?;
+    let converted = shape.prepare(&body.rows, options, *budget)?;
+    Ok((TableDefinition::Delta(definition), shape, converted))
 }

@@ -11,6 +11,7 @@ mod adopted_claims;
 mod body;
 mod budget;
 mod cell;
+mod check;
 mod claim;
 mod columns;
 mod convert;
@@ -36,6 +37,7 @@ mod writer;
 
 pub(crate) use self::adopted_claims::carry_over_claims;
 pub use self::body::csv::{CsvOptions, DateOrder, DecimalMark};
+pub use self::check::RowsCheck;
 pub use self::options::{DstOffset, IcebergLayout, Idempotency, Mode, OnBadValue, Options, TimeUnit};
 pub use self::request::Target;
 pub use self::response::PostResponse;

@@ -24,6 +24,7 @@ use super::options::{IcebergLayout, Mode, Options};
 use super::queue::AppendQueue;
 use super::request::{Request, Target, before, off_thread};
 use super::response::PostResponse;
+use super::table::AppendTable;
 
 /// How much larger than the largest body the rows may become in memory.
 const MAX_GROWTH: usize = 4;
@@ -47,7 +48,7 @@ const QUEUE_IDLE_TIME: Duration = Duration::from_secs(600);
 const MAX_LOOKUPS: usize = 4;
 
 pub struct RowService {
-    catalog: Catalog,
+    pub(super) catalog: Catalog,
     db: Db,
     pub max_body_bytes: usize,
     /// The most that one request's rows may take in each of their forms.
@@ -83,20 +84,37 @@ impl RowService {
 
     /// Must be run to its end.
     pub async fn post(&self, target: Target, sent: Bytes) -> Result<PostResponse> {
+        let target = Arc::new(target);
+        let attempt = |bytes: usize| self.post_within(bytes, &target, sent.clone());
+        self.in_attempts(&target, sent.len(), attempt).await
+    }
+
+    /// Runs `attempt` with more memory for the rows each time that it fails with the code [`OVER_BUDGET`].
+    pub(super) async fn in_attempts<T, F: Future<Output = Result<T>>>(
+        &self,
+        target: &Target,
+        body_bytes: usize,
+        attempt: impl Fn(usize) -> F,
+    ) -> Result<T> {
         let Options { format, layout, .. } = target.options;
         ensure!(
             format != Some(Format::Delta) || layout != IcebergLayout::Folder,
             "layout=folder is for Iceberg tables"
         );
-        let target = Arc::new(target);
-        self.post_in_attempts(&target, sent).await.map_err(|error| with_advice(error, &target.options))
+        let outcome = self.with_growing_memory(target, body_bytes, attempt).await;
+        outcome.map_err(|error| with_advice(error, &target.options))
     }
 
     /// What a body unpacks to isn't known before it is read, and waiting for more memory while holding some could
     /// deadlock. So an attempt that runs out gives all of it back, and the next one waits for more.
-    async fn post_in_attempts(&self, target: &Arc<Target>, sent: Bytes) -> Result<PostResponse> {
+    async fn with_growing_memory<T, F: Future<Output = Result<T>>>(
+        &self,
+        target: &Target,
+        body_bytes: usize,
+        attempt: impl Fn(usize) -> F,
+    ) -> Result<T> {
         let largest = self.max_rows_bytes;
-        let expected = sent.len().saturating_mul(SMALL_GROWTH).min(SMALL_BYTES).max(2 * sent.len());
+        let expected = body_bytes.saturating_mul(SMALL_GROWTH).min(SMALL_BYTES).max(2 * body_bytes);
         let mut bytes = FIRST_BYTES;
         while bytes < expected {
             bytes *= STEP;
@@ -109,7 +127,7 @@ impl RowService {
             } else {
                 None
             };
-            match self.post_within(bytes, target, sent.clone()).await {
+            match attempt(bytes).await {
                 Err(error) if error.code() == Some(OVER_BUDGET) && bytes < largest => bytes *= STEP,
                 outcome => return outcome,
             }
@@ -118,7 +136,6 @@ impl RowService {
 
     /// Fails with the code [`OVER_BUDGET`] if the rows need more than `bytes` of memory.
     async fn post_within(&self, bytes: usize, target: &Arc<Target>, sent: Bytes) -> Result<PostResponse> {
-        let budget = Budget::new(bytes);
         let mut entry = self.find(target).await?;
         let mut has_table = true;
         // Checks the right to create the table first, so that only someone who may write can make us read a body.
@@ -140,16 +157,9 @@ impl RowService {
                 Ok(()) | Err(_) => {}
             }
         }
-        let memory =
-            before(target.deadline, async { Ok(pools().parsing.reserve(bytes * COPIES).await) }).await?;
-        let shared = target.clone();
-        let body = off_thread(move || Body::read(sent, &shared.options, budget)).await?;
-        if body.rows.count() == 0 && (target.options.mode == Mode::Append || !has_table) {
+        let Some(request) = read_request(bytes, target, sent, has_table).await? else {
             return Ok(PostResponse::default());
-        }
-        // An empty body often comes from a script whose earlier step failed, so it must not empty the table.
-        ensure!(!body.rows.is_blank(), "The body is empty. To remove all rows with mode=replace, send []");
-        let request = Request { target: target.clone(), body, budget, memory: memory.into() };
+        };
         self.append_or_create(entry, &Arc::new(request)).await
     }
 
@@ -201,7 +211,7 @@ impl RowService {
         before(target.deadline, async { Ok(lock.lock_owned().await) }).await
     }
 
-    async fn find(&self, target: &Target) -> Result<Option<Entry>> {
+    pub(super) async fn find(&self, target: &Target) -> Result<Option<Entry>> {
         let Target { call, warehouse, identifier, options, .. } = target;
         let entry = match self
             .catalog
@@ -227,7 +237,7 @@ impl RowService {
         self.queue_of(entry).append(&table, request).await
     }
 
-    fn write_target(&self, entry: &Entry, target: &Target) -> Arc<WriteTarget> {
+    pub(super) fn write_target(&self, entry: &Entry, target: &Target) -> Arc<WriteTarget> {
         Arc::new(WriteTarget {
             catalog: self.catalog.clone(),
             call: target.call.clone(),
@@ -237,13 +247,35 @@ impl RowService {
     }
 
     fn queue_of(&self, entry: &Entry) -> Arc<AppendQueue> {
-        self.queues.get_with((entry.id, format_of(entry)), || {
-            Arc::new(AppendQueue::new(match format_of(entry) {
-                Format::Delta => Box::new(DeltaTable::default()),
-                Format::Iceberg => Box::new(IcebergTable::new(self.db.clone())),
-            }))
-        })
+        self.queues
+            .get_with((entry.id, format_of(entry)), || Arc::new(AppendQueue::new(self.append_table(entry))))
     }
+
+    pub(super) fn append_table(&self, entry: &Entry) -> Box<dyn AppendTable> {
+        match format_of(entry) {
+            Format::Delta => Box::new(DeltaTable::default()),
+            Format::Iceberg => Box::new(IcebergTable::new(self.db.clone())),
+        }
+    }
+}
+
+/// Reads the body within `bytes` of memory. `None` if it has no rows, and so would change nothing.
+pub(super) async fn read_request(
+    bytes: usize,
+    target: &Arc<Target>,
+    sent: Bytes,
+    has_table: bool,
+) -> Result<Option<Request>> {
+    let budget = Budget::new(bytes);
+    let memory = before(target.deadline, async { Ok(pools().parsing.reserve(bytes * COPIES).await) }).await?;
+    let shared = target.clone();
+    let body = off_thread(move || Body::read(sent, &shared.options, budget)).await?;
+    if body.rows.count() == 0 && (target.options.mode == Mode::Append || !has_table) {
+        return Ok(None);
+    }
+    // An empty body often comes from a script whose earlier step failed, so it must not empty the table.
+    ensure!(!body.rows.is_blank(), "The body is empty. To remove all rows with mode=replace, send []");
+    Ok(Some(Request { target: target.clone(), body, budget, memory: memory.into() }))
 }
 
 /// Says what became of the rows, and whether sending them again can help.

@@ -4,8 +4,8 @@ mod record;
 mod samples;
 mod terms;
 
-pub use record::Comparison;
-use record::{Outcome, Verdict};
+use record::Outcome;
+pub use record::{Comparison, Verdict};
 use sandur_core::clock::now_ms;
 use sandur_core::error::{Error, Result, ensure};
 use sandur_core::names::{Identifier, NamespaceName};

@@ -21,7 +21,7 @@ use crate::inspect::selection::ColumnRange;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = ComparisonVerdict)]
-pub(super) enum Verdict {
+pub enum Verdict {
     Pass,
     FailCount,
     FailField,
@@ -41,49 +41,49 @@ pub(super) struct Outcome {
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
-pub(super) struct EarlierComparison {
-    id: String,
-    verdict: Verdict,
+pub struct EarlierComparison {
+    pub id: String,
+    pub verdict: Verdict,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct Comparison {
     /// Also the id of its job.
-    id: String,
-    created_at: String,
+    pub id: String,
+    pub created_at: String,
     /// Null until it has finished, and if it failed or was cancelled.
-    verdict: Option<Verdict>,
+    pub verdict: Option<Verdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-    source: ComparedTable,
-    target: ComparedTable,
+    pub error: Option<String>,
+    pub source: ComparedTable,
+    pub target: ComparedTable,
     /// Those that are compared.
-    columns: Vec<String>,
+    pub columns: Vec<String>,
     /// Those that only one side has. With any, the comparison can't pass.
-    unmatched_columns: Vec<String>,
-    key: Vec<String>,
+    pub unmatched_columns: Vec<String>,
+    pub key: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    range: Option<ColumnRange>,
+    pub range: Option<ColumnRange>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    differences: Option<DifferenceCounts>,
+    pub differences: Option<DifferenceCounts>,
     /// Only where one comparison is shown.
     #[serde(skip_serializing_if = "Option::is_none")]
-    samples: Option<DifferenceSamples>,
+    pub samples: Option<DifferenceSamples>,
     /// With `no-new-data`: the comparison whose verdict still holds.
     #[serde(skip_serializing_if = "Option::is_none")]
-    previous: Option<EarlierComparison>,
+    pub previous: Option<EarlierComparison>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-struct ComparedTable {
-    namespace: NamespaceName,
-    name: String,
+pub struct ComparedTable {
+    pub namespace: NamespaceName,
+    pub name: String,
     /// The pin.
-    version: Option<String>,
-    data_version: Option<String>,
-    fingerprint: Option<Fingerprint>,
+    pub version: Option<String>,
+    pub data_version: Option<String>,
+    pub fingerprint: Option<Fingerprint>,
 }
 
 pub(super) struct Record {

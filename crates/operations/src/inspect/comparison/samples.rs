@@ -26,33 +26,33 @@ const MAX_SAMPLES: usize = 20;
 const MAX_SHOWN_BYTES: usize = 1000;
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
-pub(super) struct DifferenceCounts {
+pub struct DifferenceCounts {
     /// Rows that only the source has.
-    missing: u64,
+    pub missing: u64,
     /// Rows that only the target has.
-    extra: u64,
+    pub extra: u64,
     /// Keys whose row has other values in the target.
-    differing: u64,
+    pub differing: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
-pub(super) struct DifferenceSamples {
-    missing: Vec<DifferenceSample>,
-    extra: Vec<DifferenceSample>,
-    differing: Vec<DifferenceSample>,
+pub struct DifferenceSamples {
+    pub missing: Vec<DifferenceSample>,
+    pub extra: Vec<DifferenceSample>,
+    pub differing: Vec<DifferenceSample>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-struct DifferenceSample {
+pub struct DifferenceSample {
     /// The row on each side that has it.
-    source: Option<Json>,
-    target: Option<Json>,
+    pub source: Option<Json>,
+    pub target: Option<Json>,
     /// Of a differing row: where it differs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    columns: Vec<String>,
+    pub columns: Vec<String>,
     /// Whether the other side has gained the row since its pin. Null if its newest version couldn't be read.
-    arrived_since_pin: Option<bool>,
+    pub arrived_since_pin: Option<bool>,
 }
 
 struct SampledRow {

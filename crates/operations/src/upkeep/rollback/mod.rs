@@ -50,13 +50,13 @@ pub struct RollbackRequest {
 #[serde(rename_all = "kebab-case")]
 pub struct RolledBack {
     /// False if the table was at that version already.
-    committed: bool,
+    pub committed: bool,
     /// The version that now has the rows.
-    version: String,
+    pub version: String,
     /// The one whose rows they are.
-    restored_version: String,
+    pub restored_version: String,
     /// The one that was newest before. A rollback to it brings its rows back.
-    previous_version: String,
+    pub previous_version: String,
 }
 
 /// Cheap to clone.

@@ -4,15 +4,17 @@
 
 mod round;
 
+pub use round::LastRound;
+use round::Round;
 pub(crate) use round::schedule_failures;
-use round::{LastRound, Round};
-use sandur_catalog::{Catalog, Page, PageRequest};
+use sandur_catalog::kinds::takes_upkeep;
+use sandur_catalog::{Catalog, EntryType, Page, PageRequest};
 use sandur_core::error::{Error, ErrorKind, Result, ensure};
 use sandur_core::names::{Identifier, NamespaceName};
 use sandur_state::access::{Actor, Call, Level};
 use sandur_state::events::{EventType, NewEvent};
 use sandur_state::jobs::{Jobs, Runner, Schedule};
-use sandur_state::{Db, Id, ObjectName, StoredUpkeep};
+use sandur_state::{Db, Entry, Id, ObjectName, StoredUpkeep};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -24,30 +26,30 @@ use super::vacuum::{Cleaner, VacuumOptions};
 pub struct ScheduleSpec {
     /// With the namespaces below it. Without it, the whole warehouse.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    namespace: Option<NamespaceName>,
+    pub namespace: Option<NamespaceName>,
     /// One table of `namespace`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    table: Option<String>,
+    pub table: Option<String>,
     /// The first round comes this long after the schedule is made.
     #[schema(minimum = 1)]
-    every_seconds: u32,
+    pub every_seconds: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    optimize: Option<OptimizeOptions>,
+    pub optimize: Option<OptimizeOptions>,
     /// Runs before `optimize`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    vacuum: Option<VacuumOptions>,
+    pub vacuum: Option<VacuumOptions>,
     /// Whether a namespace or warehouse includes its linked Delta tables, whose folders are not ours.
     #[serde(default)]
-    include_shortcuts: bool,
+    pub include_shortcuts: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ScheduleDetails {
     #[schema(value_type = String)]
-    id: Id,
-    settings: ScheduleSpec,
-    last_run: Option<LastRound>,
+    pub id: Id,
+    pub settings: ScheduleSpec,
+    pub last_run: Option<LastRound>,
 }
 
 impl ScheduleSpec {
@@ -62,6 +64,17 @@ impl ScheduleSpec {
             }
             (None, Some(_)) => Err(Error::invalid("`table` needs its `namespace`")),
         }
+    }
+
+    /// A round still skips the table while it is read-only.
+    fn covers(&self, table: &Entry) -> bool {
+        let Identifier { namespace, name } = &table.identifier;
+        if let Some(only) = &self.table {
+            return only == name && self.namespace.as_ref() == Some(namespace);
+        }
+        let is_inside =
+            self.namespace.as_ref().is_none_or(|above| namespace.levels().starts_with(above.levels()));
+        is_inside && takes_upkeep(table) && (table.shortcut.is_none() || self.include_shortcuts)
     }
 
     fn check(&self) -> Result<()> {
@@ -162,15 +175,27 @@ impl Schedules {
         }
     }
 
+    /// With `table`, only those that cover it.
     pub async fn list(
         &self,
         call: &Call,
         warehouse: &str,
+        table: Option<&Identifier>,
         page: &PageRequest,
     ) -> Result<Page<ScheduleDetails>> {
-        let warehouse = self.catalog.namespaces.warehouse(call, warehouse).await?.id;
+        let namespaces = &self.catalog.namespaces;
+        let table = match table {
+            Some(name) => Some(namespaces.entry(call, warehouse, name, EntryType::Table, Level::Read).await?),
+            None => None,
+        };
+        let warehouse = namespaces.warehouse(call, warehouse).await?.id;
         let fetch = |after: String, limit| async move { self.db.upkeeps(warehouse, &after, limit).await };
-        let is_shown = |stored: &StoredUpkeep| call.caller.holds(Level::Manage, &stored.lineage);
+        let is_shown = |stored: &StoredUpkeep| {
+            let covers = |table: &Entry| {
+                ScheduleSpec::deserialize(&stored.settings).is_ok_and(|spec| spec.covers(table))
+            };
+            call.caller.holds(Level::Manage, &stored.lineage) && table.as_ref().is_none_or(covers)
+        };
         let Page { items, next_token } =
             page.collect(fetch, |stored| stored.id.to_string(), is_shown).await?;
         Ok(Page { items: items.into_iter().map(TryInto::try_into).collect::<Result<_>>()?, next_token })

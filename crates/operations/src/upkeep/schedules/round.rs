@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use sandur_catalog::kinds::takes_upkeep;
 use sandur_core::clock::{format_ms, now_ms};
 use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_core::names::Identifier;
@@ -36,37 +35,37 @@ impl Work for Round {
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = ScheduleLastRun)]
-pub(super) struct LastRound {
+pub struct LastRound {
     #[schema(value_type = String)]
-    job: Id,
+    pub job: Id,
     /// `failed` if the round itself failed, or any table did.
-    status: JobStatus,
-    finished_at: String,
+    pub status: JobStatus,
+    pub finished_at: String,
     #[serde(flatten)]
-    tally: Tally,
+    pub tally: Tally,
     /// Why the round ended early.
-    error: Option<String>,
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schema(as = ScheduleTally)]
-pub(super) struct Tally {
-    tables_done: u64,
+pub struct Tally {
+    pub tables_done: u64,
     /// Those that are read-only, linked, or of a kind that another system keeps.
-    tables_skipped: u64,
-    tables_failed: u64,
+    pub tables_skipped: u64,
+    pub tables_failed: u64,
     /// The first 100.
-    failures: Vec<Failure>,
+    pub failures: Vec<Failure>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = ScheduleFailure)]
-struct Failure {
+pub struct Failure {
     #[schema(value_type = Object)]
-    table: Identifier,
-    code: Option<String>,
-    details: String,
+    pub table: Identifier,
+    pub code: Option<String>,
+    pub details: String,
 }
 
 impl Tally {
@@ -174,7 +173,7 @@ impl Visitor<'_> {
     }
 
     async fn is_covered(&self, entry: &Entry, spec: &ScheduleSpec) -> Result<bool> {
-        if !takes_upkeep(entry) || (entry.shortcut.is_some() && !spec.include_shortcuts) {
+        if !spec.covers(entry) {
             return Ok(false);
         }
         let writable =

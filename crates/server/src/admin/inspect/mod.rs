@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::jobs::{self, Waiting};
 use crate::App;
-use crate::extract::{Body, InWarehouse, Named, OptionalBody, Query};
+use crate::extract::{Body, InWarehouse, Named, OptionalBody, Query, flag};
 use crate::routes::{Route, get, post};
 
 pub(super) fn routes() -> Vec<Route> {
@@ -24,6 +24,7 @@ pub(super) fn routes() -> Vec<Route> {
     vec![
         get("/admin/v1/warehouses/{warehouse}/namespaces/{namespace}/tables/{table}/history", history)
             .about("List a table's commits, newest first")
+            .query::<HistoryQuery>()
             .paged()
             .gives::<History>(),
         get("/admin/v1/warehouses/{warehouse}/namespaces/{namespace}/tables/{table}/watermark", watermark)
@@ -60,6 +61,13 @@ struct History {
 }
 
 #[derive(Deserialize, IntoParams)]
+struct HistoryQuery {
+    /// Also give each commit's `effect`, and the table's `size` after it.
+    #[serde(default, deserialize_with = "flag")]
+    sizes: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 struct OfColumn {
     /// Also give this column's maximum at the pin.
@@ -78,9 +86,10 @@ async fn history(
     call: Call,
     InWarehouse(warehouse): InWarehouse,
     identifier: Identifier,
+    Query(query): Query<HistoryQuery>,
     page: PageRequest,
 ) -> Result<Json<History>> {
-    let page = app.inspector.history(&call, &warehouse, &identifier, &page).await?;
+    let page = app.inspector.history(&call, &warehouse, &identifier, &page, query.sizes).await?;
     Ok(Json(History { commits: page.items, next_page_token: page.next_token }))
 }
 

@@ -1,0 +1,54 @@
+//! Lists a namespace's tables and views with what a person wants to know of each.
+
+use sandur_core::error::Result;
+
+use super::sql::{Row, sql};
+use super::{Db, Id, Kind};
+
+pub struct BrowsedEntry {
+    pub id: Id,
+    pub name: String,
+    pub kind: Kind,
+    pub is_linked: bool,
+    pub conversion_record: Option<String>,
+}
+
+fn browsed_entry(row: &Row) -> Result<BrowsedEntry> {
+    Ok(BrowsedEntry {
+        id: row.id("id")?,
+        name: row.get("name")?,
+        kind: Kind::of(row)?,
+        is_linked: row.get::<i64>("linked")? != 0,
+        conversion_record: row.get("record")?,
+    })
+}
+
+macro_rules! select_browsed {
+    ($which:literal) => {
+        concat!(
+            "SELECT e.id, e.name, e.kind, CAST(CASE WHEN e.shortcut IS NULL THEN 0 ELSE 1 END AS BIGINT) AS linked, \
+             c.record FROM entries e LEFT JOIN conversions c ON c.entry_id = e.id \
+             WHERE e.namespace_id = $1 AND e.state = 'live' AND e.name > $2 ",
+            $which,
+            " ORDER BY e.name LIMIT $3"
+        )
+    };
+}
+
+impl Db {
+    /// Those whose names sort after `after`, in order. With `only_granted`, those on which some role has a grant.
+    pub async fn browse_entries(
+        &self,
+        namespace: Id,
+        only_granted: bool,
+        after: &str,
+        limit: i64,
+    ) -> Result<Vec<BrowsedEntry>> {
+        let text = if only_granted {
+            select_browsed!("AND e.id IN (SELECT entry_id FROM grants WHERE entry_id IS NOT NULL)")
+        } else {
+            select_browsed!("")
+        };
+        sql(text).id(namespace).bind(after).bind(limit).all(&self.readers, browsed_entry).await
+    }
+}
