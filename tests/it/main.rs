@@ -5,6 +5,7 @@
 
 mod access;
 mod bad_input;
+mod checks;
 mod commits;
 mod conversions;
 mod delta_shortcuts;

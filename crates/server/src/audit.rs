@@ -54,6 +54,8 @@ const LOCATION_FIELDS: [&str; 3] = ["location", "metadata-location", "url"];
 const QUERY_FIELDS: [&str; 3] = ["purgeRequested", "mode", "prefix"];
 /// Routes under a table that change nothing in the catalog, and that engines call for every query.
 const PARTS_OF_A_READ: [&str; 5] = ["plan", "plan/{plan-id}", "tasks", "metrics", "sign"];
+/// The ends of the routes that only try something out.
+const TRIALS: [&str; 2] = ["/check", "/test"];
 const MAX_TEXT_BYTES: usize = 64 << 10;
 /// Lower, so that unauthenticated requests, which are logged as denials, can't fill the log quickly.
 const MAX_PATH_BYTES_WITHOUT_CALLER: usize = 1024;
@@ -144,6 +146,9 @@ impl Audit {
     }
 
     fn is_change(&self) -> bool {
+        if TRIALS.iter().any(|end| self.route().ends_with(end)) {
+            return false;
+        }
         let under_table = self.route().split_once("/{table}/").map(|(_, rest)| rest);
         !self.method.is_safe() && under_table.is_none_or(|rest| !PARTS_OF_A_READ.contains(&rest))
     }

@@ -80,6 +80,8 @@ impl Snapshot {
 #[async_trait]
 pub(crate) trait Contents: Send + Sync {
     async fn files(&self, version: Version) -> Result<Vec<File>>;
+    /// The stream holds memory of `file_lists` until it is dropped.
+    async fn stream_files(&self, version: Version) -> Result<BoxStream<'static, Result<File>>>;
     async fn steps(self: Arc<Self>, from: Option<Version>, to: Version, columns: &[String]) -> Result<Steps>;
 }
 

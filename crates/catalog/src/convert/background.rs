@@ -13,12 +13,16 @@ use super::log::{ConversionLog, Status};
 use super::mode::RefreshMode;
 use super::record::Record;
 use super::{BACKGROUND_CONVERSIONS, Conversions};
+use crate::entry_type::EntryType;
 use crate::paging::PageRequest;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct ConvertAhead {
     warehouse: String,
     namespace: NamespaceName,
+    /// The one table to convert.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    entry: Option<Id>,
     #[serde(skip)]
     connection: Option<Id>,
 }
@@ -45,10 +49,16 @@ pub(super) async fn convert_ahead(
 ) -> Result<ConversionCounts> {
     let conversions = &conversions;
     let call = &Call::system(progress.job());
-    let tables = conversions
-        .converted_tables(call, &work.warehouse, Some(&work.namespace), &PageRequest::default(), |_| true)
-        .await?
-        .items;
+    let tables = match work.entry {
+        Some(table) => Vec::from_iter(conversions.db.entry(table).await?),
+        None => {
+            let all = PageRequest::default();
+            conversions
+                .converted_tables(call, &work.warehouse, Some(&work.namespace), &all, |_| true)
+                .await?
+                .items
+        }
+    };
     let total = Some(tables.len() as u64);
     let mut counts = ConversionCounts::default();
     let mut refreshed = stream::iter(tables)
@@ -76,7 +86,20 @@ impl Conversions {
         let warehouse = self.namespaces.warehouse(call, warehouse).await?;
         let found = self.namespaces.namespace(call, &warehouse, &namespace, Some(Level::Read)).await?;
         let connection = self.likely_connection(&found).await?;
-        self.jobs.submit(call, &ConvertAhead { warehouse: warehouse.name, namespace, connection }).await
+        let work = ConvertAhead { warehouse: warehouse.name, namespace, entry: None, connection };
+        self.jobs.submit(call, &work).await
+    }
+
+    /// As [`Self::convert_ahead`], for one table.
+    pub async fn convert_table(&self, call: &Call, warehouse: &str, table: &Identifier) -> Result<Id> {
+        let entry = self.namespaces.entry(call, warehouse, table, EntryType::Table, Level::Read).await?;
+        let work = ConvertAhead {
+            warehouse: warehouse.to_owned(),
+            namespace: entry.identifier.namespace,
+            entry: Some(entry.id),
+            connection: Some(entry.area.connection),
+        };
+        self.jobs.submit(call, &work).await
     }
 
     /// That of the folder which the namespace follows, or else of its first table.

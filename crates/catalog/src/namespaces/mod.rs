@@ -21,6 +21,7 @@ use sandur_state::{Db, Entry, Id, Namespace, Properties, Tx, Warehouse};
 use sandur_storage::Location;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::links::CheckedShortcut;
 pub(crate) use self::protection::{IS_PROTECTED, is_protected};
 pub use self::warehouses::DEFAULT_WAREHOUSE;
 pub(crate) use self::watch::refuse_if_unmounted;

@@ -9,6 +9,7 @@ mod files;
 mod metrics;
 mod monitor;
 mod problem;
+mod remedy;
 mod report;
 mod sweep;
 
@@ -20,7 +21,11 @@ use sandur_state::Db;
 
 pub use self::certificate::Certificate;
 pub use self::monitor::Monitor;
-pub use self::report::Report;
+pub use self::problem::{Problem, ProblemKind, RemedyAction};
+pub(crate) use self::remedy::problems_of_entry;
+pub use self::report::{
+    FolderProblems, ImportProblems, NamedProblems, Report, ScheduleProblems, TableProblems,
+};
 pub use self::sweep::Pace;
 
 pub struct Health {

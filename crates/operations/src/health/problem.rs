@@ -60,6 +60,21 @@ impl ProblemKind {
     }
 }
 
+/// A request about the object that has a problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RemedyAction {
+    RetryConversion,
+    ChangeOptions,
+    SetProperties,
+    RetryMirror,
+    Optimize,
+    EditSchedule,
+    RefreshImport,
+    EditImport,
+    EditConnection,
+}
+
 #[derive(Debug, Serialize, ToSchema)]
 #[schema(as = HealthProblem)]
 pub struct Problem {
@@ -69,11 +84,19 @@ pub struct Problem {
     pub code: String,
     pub details: String,
     pub remedy: String,
+    /// The request that goes with the remedy. Null if there is none, or the caller may not make it.
+    pub action: Option<RemedyAction>,
 }
 
 impl Problem {
     pub fn new(kind: ProblemKind, code: &str, details: &str) -> Self {
-        Self { kind, code: code.to_owned(), details: details.to_owned(), remedy: kind.remedy().to_owned() }
+        Self {
+            kind,
+            code: code.to_owned(),
+            details: details.to_owned(),
+            remedy: kind.remedy().to_owned(),
+            action: None,
+        }
     }
 
     /// A refusal's message gives the cause in its first sentence, and then the way out.

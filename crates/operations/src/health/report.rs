@@ -1,23 +1,27 @@
-//! The problems of one warehouse, each shown to those who may see the object that it is about.
+//! The problems of one warehouse or of all, each shown to those who may see the object that it is about.
+
+use std::collections::BTreeMap;
 
 use sandur_catalog::PageRequest;
-use sandur_catalog::convert::conversion_failure;
-use sandur_catalog::mirror::mirror_failure;
 use sandur_core::clock::format_ms;
 use sandur_core::error::Result;
 use sandur_state::access::{Call, Level};
-use sandur_state::{FailedImport, FailedSchedule, Id, Sweep, TroubledTable};
+use sandur_state::{FailedImport, FailedSchedule, Id, Sweep, Warehouse};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Health;
-use super::problem::{Problem, ProblemKind};
-use crate::import::import_failure;
+use super::problem::{Problem, ProblemKind, RemedyAction};
+use super::remedy::problems_of_table;
+use crate::import::{import_failure, is_failed_refresh};
 use crate::upkeep::schedules::schedule_failures;
 
 /// Of each list but that of tables, which is paged.
 const MAX_LISTED: usize = 1000;
 const MAX_FAILURES_OF_SCHEDULE: usize = 10;
+
+/// The names of those that a report is about.
+type Warehouses = BTreeMap<Id, String>;
 
 /// Each list has only what has a problem. All but `tables` are empty after the first page.
 #[derive(Default, Serialize, ToSchema)]
@@ -25,58 +29,88 @@ const MAX_FAILURES_OF_SCHEDULE: usize = 10;
 #[schema(as = HealthReport)]
 pub struct Report {
     /// When the last complete pass over the linked tables began.
-    checked_at: Option<String>,
-    tables: Vec<TableProblems>,
+    pub checked_at: Option<String>,
+    pub tables: Vec<TableProblems>,
     /// Mounts, and namespaces that follow a folder.
-    folders: Vec<FolderProblems>,
-    schedules: Vec<ScheduleProblems>,
-    imports: Vec<NamedProblems>,
-    connections: Vec<NamedProblems>,
+    pub folders: Vec<FolderProblems>,
+    pub schedules: Vec<ScheduleProblems>,
+    pub imports: Vec<ImportProblems>,
+    pub connections: Vec<NamedProblems>,
     /// Those of the replica that answers. Only administrators get them.
-    server: Vec<Problem>,
-    next_page_token: Option<String>,
+    pub server: Vec<Problem>,
+    pub next_page_token: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct TableProblems {
-    namespace: Vec<String>,
-    name: String,
-    problems: Vec<Problem>,
+pub struct TableProblems {
+    pub warehouse: String,
+    pub namespace: Vec<String>,
+    pub name: String,
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct FolderProblems {
-    namespace: Vec<String>,
-    problems: Vec<Problem>,
+pub struct FolderProblems {
+    pub warehouse: String,
+    pub namespace: Vec<String>,
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct ScheduleProblems {
-    id: String,
-    problems: Vec<Problem>,
+pub struct ScheduleProblems {
+    pub warehouse: String,
+    pub id: String,
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct NamedProblems {
-    name: String,
-    problems: Vec<Problem>,
+pub struct ImportProblems {
+    pub warehouse: String,
+    pub name: String,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct NamedProblems {
+    pub name: String,
+    pub problems: Vec<Problem>,
 }
 
 impl Health {
+    pub async fn report(&self, call: &Call, warehouse: &str, page: &PageRequest) -> Result<Report> {
+        let warehouse = self.catalog.namespaces.warehouse(call, warehouse).await?;
+        self.report_on(call, vec![warehouse], page).await
+    }
+
+    /// Of all the warehouses that the caller sees.
+    pub async fn report_all(&self, call: &Call, page: &PageRequest) -> Result<Report> {
+        let all = PageRequest::default();
+        let warehouses = self.catalog.namespaces.list_warehouses(call, &all).await?.items;
+        self.report_on(call, warehouses, page).await
+    }
+
     /// Asks nothing of storage. Its cost grows with the number of problems, and not with that of tables.
     #[sandur_core::boxed]
-    pub async fn report(&self, call: &Call, warehouse: &str, page: &PageRequest) -> Result<Report> {
-        let warehouse = self.catalog.namespaces.warehouse(call, warehouse).await?.id;
+    async fn report_on(&self, call: &Call, covered: Vec<Warehouse>, page: &PageRequest) -> Result<Report> {
+        let mut warehouses: Warehouses =
+            covered.into_iter().map(|warehouse| (warehouse.id, warehouse.name)).collect();
+        // Everyone may name the default warehouse.
+        warehouses.retain(|id, _| call.caller.sees(&[*id]));
         let completed_ms = self.db.sweep_position(Sweep::LinkedTables).await?.0.completed_ms;
         let mut report =
             Report { checked_at: (completed_ms > 0).then(|| format_ms(completed_ms)), ..Report::default() };
-        if call.caller.sees(&[warehouse]) {
-            (report.tables, report.next_page_token) = self.tables(call, warehouse, page).await?;
+        if !warehouses.is_empty() {
+            (report.tables, report.next_page_token) = self.tables(call, &warehouses, page).await?;
         }
         if page.is_first() {
-            report.folders = self.folders(call, warehouse).await?;
-            report.schedules = self.schedules(call, warehouse).await?;
-            report.imports = self.imports(call, warehouse).await?;
+            report.folders = self.folders(call, &warehouses).await?;
+            for (id, name) in &warehouses {
+                if report.schedules.len() < MAX_LISTED {
+                    report.schedules.extend(self.schedules(call, *id, name).await?);
+                }
+            }
+            report.schedules.truncate(MAX_LISTED);
+            report.imports = self.imports(call, &warehouses).await?;
             report.connections = self.connections(call).await?;
             if call.caller.is_admin {
                 report.server.extend(self.certificate_problem());
@@ -89,14 +123,16 @@ impl Health {
     async fn tables(
         &self,
         call: &Call,
-        warehouse: Id,
+        warehouses: &Warehouses,
         page: &PageRequest,
     ) -> Result<(Vec<TableProblems>, Option<String>)> {
         let fetch =
-            |after: String, limit| async move { self.shown_tables(call, warehouse, &after, limit).await };
+            |after: String, limit| async move { self.shown_tables(call, warehouses, &after, limit).await };
         let found = page.collect(fetch, |(id, _)| id.to_string(), |(_, table)| table.is_some()).await?;
         let mut tables: Vec<_> = found.items.into_iter().filter_map(|(_, table)| table).collect();
-        tables.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        tables.sort_by(|a, b| {
+            (&a.warehouse, &a.namespace, &a.name).cmp(&(&b.warehouse, &b.namespace, &b.name))
+        });
         Ok((tables, found.next_token))
     }
 
@@ -104,33 +140,41 @@ impl Health {
     async fn shown_tables(
         &self,
         call: &Call,
-        warehouse: Id,
+        warehouses: &Warehouses,
         after: &str,
         limit: i64,
     ) -> Result<Vec<(Id, Option<TableProblems>)>> {
         let mut shown = Vec::new();
         for (id, table) in self.db.troubled_tables(after, limit).await? {
-            let problems = match table {
-                Some(table) if may_read(call, warehouse, &table.lineage) => problems_of_table(table)?,
-                _ => None,
-            };
-            shown.push((id, problems));
+            let mut listed = None;
+            if let Some(table) = table
+                && let Some(warehouse) = warehouse_if_readable(call, warehouses, &table.lineage)
+            {
+                let problems = problems_of_table(call, &table)?;
+                let namespace = table.identifier.namespace.levels().to_vec();
+                if !problems.is_empty() {
+                    listed =
+                        Some(TableProblems { warehouse, namespace, name: table.identifier.name, problems });
+                }
+            }
+            shown.push((id, listed));
         }
         Ok(shown)
     }
 
-    async fn folders(&self, call: &Call, warehouse: Id) -> Result<Vec<FolderProblems>> {
+    async fn folders(&self, call: &Call, warehouses: &Warehouses) -> Result<Vec<FolderProblems>> {
         let folders = self.db.troubled_folders().await?.into_iter();
-        let shown = folders.filter(|folder| may_read(call, warehouse, &folder.lineage)).take(MAX_LISTED);
-        Ok(shown
-            .map(|folder| FolderProblems {
+        let shown = folders.filter_map(|folder| {
+            Some(FolderProblems {
+                warehouse: warehouse_if_readable(call, warehouses, &folder.lineage)?,
                 namespace: folder.namespace.levels().to_vec(),
                 problems: vec![Problem::of(ProblemKind::UnreadableFolder, &folder.problem)],
             })
-            .collect())
+        });
+        Ok(shown.take(MAX_LISTED).collect())
     }
 
-    async fn schedules(&self, call: &Call, warehouse: Id) -> Result<Vec<ScheduleProblems>> {
+    async fn schedules(&self, call: &Call, warehouse: Id, name: &str) -> Result<Vec<ScheduleProblems>> {
         let first_page = PageRequest::new(Some(""), Some(MAX_LISTED as u64))?;
         let fetch =
             |after: String, limit| async move { self.db.failed_schedules(warehouse, &after, limit).await };
@@ -138,23 +182,34 @@ impl Health {
         let mut shown = Vec::new();
         for schedule in first_page.collect(fetch, |schedule| schedule.id.to_string(), is_shown).await?.items {
             let failures = schedule_failures(&schedule.last_run)?.into_iter().take(MAX_FAILURES_OF_SCHEDULE);
-            let problems =
-                failures.map(|(code, details)| Problem::new(ProblemKind::FailedSchedule, &code, &details));
-            shown.push(ScheduleProblems { id: schedule.id.to_string(), problems: problems.collect() });
+            let problems = failures.map(|(code, details)| Problem {
+                action: Some(RemedyAction::EditSchedule),
+                ..Problem::new(ProblemKind::FailedSchedule, &code, &details)
+            });
+            let id = schedule.id.to_string();
+            shown.push(ScheduleProblems { warehouse: name.to_owned(), id, problems: problems.collect() });
         }
         Ok(shown)
     }
 
-    async fn imports(&self, call: &Call, warehouse: Id) -> Result<Vec<NamedProblems>> {
-        if !call.caller.holds(Level::Manage, &[warehouse]) {
-            return Ok(Vec::new());
+    async fn imports(&self, call: &Call, warehouses: &Warehouses) -> Result<Vec<ImportProblems>> {
+        let mut shown = Vec::new();
+        for (import, mut problem) in self.failed_imports().await? {
+            let Some(warehouse) = warehouses.get(&import.warehouse) else { continue };
+            let caller = &call.caller;
+            if caller.holds(Level::Manage, &[import.warehouse]) && caller.sees(&[import.connection]) {
+                let is_refresh = is_failed_refresh(&import)?;
+                problem.action =
+                    Some(if is_refresh { RemedyAction::RefreshImport } else { RemedyAction::EditImport });
+                shown.push(ImportProblems {
+                    warehouse: warehouse.clone(),
+                    name: import.name,
+                    problems: vec![problem],
+                });
+            }
         }
-        let mut failed = self.failed_imports().await?;
-        failed.retain(|(import, _)| import.warehouse == warehouse && call.caller.sees(&[import.connection]));
-        let shown = failed.into_iter().take(MAX_LISTED);
-        Ok(shown
-            .map(|(import, problem)| NamedProblems { name: import.name, problems: vec![problem] })
-            .collect())
+        shown.truncate(MAX_LISTED);
+        Ok(shown)
     }
 
     /// Those of all warehouses.
@@ -171,35 +226,22 @@ impl Health {
     /// Connections belong to no warehouse.
     async fn connections(&self, call: &Call) -> Result<Vec<NamedProblems>> {
         let connections = self.db.troubled_connections().await?.into_iter();
+        let action = call.caller.is_admin.then_some(RemedyAction::EditConnection);
         let shown = connections.filter(|connection| call.caller.sees(&[connection.id])).take(MAX_LISTED);
         Ok(shown
             .map(|connection| NamedProblems {
-                problems: vec![Problem::of(ProblemKind::UnreachableConnection, &connection.problem)],
+                problems: vec![Problem {
+                    action,
+                    ..Problem::of(ProblemKind::UnreachableConnection, &connection.problem)
+                }],
                 name: connection.name,
             })
             .collect())
     }
 }
 
-fn may_read(call: &Call, warehouse: Id, lineage: &[Id]) -> bool {
-    lineage.first() == Some(&warehouse) && call.caller.holds(Level::Read, lineage)
-}
-
-/// `None` if what is stored as failed is no problem.
-fn problems_of_table(table: TroubledTable) -> Result<Option<TableProblems>> {
-    let conversion = table.conversion_record.as_deref().map_or(Ok(None), conversion_failure)?;
-    let mirror = table.mirror_record.as_deref().map_or(Ok(None), mirror_failure)?;
-    let errors = [
-        (ProblemKind::UnreadableTable, table.source_problem),
-        (ProblemKind::FailedConversion, conversion),
-        (ProblemKind::StoppedMirror, mirror),
-        (ProblemKind::NeedsOptimize, table.files_problem),
-    ];
-    let problems: Vec<_> =
-        errors.into_iter().filter_map(|(kind, error)| Some(Problem::of(kind, &error?))).collect();
-    if problems.is_empty() {
-        return Ok(None);
-    }
-    let namespace = table.identifier.namespace.levels().to_vec();
-    Ok(Some(TableProblems { namespace, name: table.identifier.name, problems }))
+/// The name of the object's warehouse, if the report is about that and the caller may read the object.
+fn warehouse_if_readable(call: &Call, warehouses: &Warehouses, lineage: &[Id]) -> Option<String> {
+    let name = warehouses.get(lineage.first()?)?;
+    call.caller.holds(Level::Read, lineage).then(|| name.clone())
 }

@@ -68,7 +68,7 @@ impl Audit {
             "/credentials" => Some(DataAccess::Credentials),
             "/sign" => Some(DataAccess::Signatures),
             "/plan" => Some(DataAccess::Plan),
-            "/changes" => Some(DataAccess::Rows),
+            "/changes" | "/preview" => Some(DataAccess::Rows),
             // Its one parameter asks for a column's maximum.
             "/watermark" if self.uri.query().is_some() => Some(DataAccess::Rows),
             _ => None,

@@ -163,6 +163,17 @@ impl Db {
         Ok((start, events.collect()))
     }
 
+    /// Up to `limit` numbered events that precede `before`, or else the newest; newest first.
+    pub async fn events_before(&self, before: Option<&EventId>, limit: i64) -> Result<Vec<Event>> {
+        sql("SELECT * FROM events WHERE position < $1 \
+             AND position > (SELECT MIN(position) FROM events WHERE position IS NOT NULL) \
+             ORDER BY position DESC LIMIT $2")
+        .bind(before.map_or(i64::MAX, |before| before.position))
+        .bind(limit)
+        .all(&self.readers, event)
+        .await
+    }
+
     /// The last of them stays, unseen, so that a reader who has had them all can go on from there.
     pub async fn forget_events_before(&self, time_ms: i64) -> Result<()> {
         loop {

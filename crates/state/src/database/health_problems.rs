@@ -15,6 +15,7 @@ pub struct TroubledTable {
     pub identifier: Identifier,
     /// The ids from the warehouse down to the table.
     pub lineage: Vec<Id>,
+    pub is_linked: bool,
     pub source_problem: Option<Error>,
     pub files_problem: Option<Error>,
     /// Each of these two is left out unless it holds a failure.
@@ -65,6 +66,7 @@ fn troubled_table(row: &Row) -> Result<(Id, Option<TroubledTable>)> {
     let table = TroubledTable {
         identifier: Identifier { namespace: NamespaceName::from_path(&path)?, name: row.get("name")? },
         lineage,
+        is_linked: row.get::<i64>("linked")? != 0,
         source_problem: row.json("source_problem")?,
         files_problem: row.json("files_problem")?,
         conversion_record: row.get("conversion_record")?,
@@ -77,6 +79,7 @@ impl Db {
     /// Those of all warehouses whose ids sort after `after`, in order. `None` for one that has been dropped.
     pub async fn troubled_tables(&self, after: &str, limit: i64) -> Result<Vec<(Id, Option<TroubledTable>)>> {
         sql("SELECT p.id, e.name, n.path, n.lineage, s.problem AS source_problem, f.problem AS files_problem, \
+             CAST(CASE WHEN e.shortcut IS NULL THEN 0 ELSE 1 END AS BIGINT) AS linked, \
              c.record AS conversion_record, m.record AS mirror_record FROM (SELECT id FROM ( \
                  SELECT id FROM (SELECT subject_id AS id FROM health_findings WHERE problem IS NOT NULL \
                      AND topic = 'source' AND subject_id > $1 ORDER BY subject_id LIMIT $2) AS by_source \

@@ -10,7 +10,8 @@ use futures::{StreamExt, TryStreamExt, future};
 use roaring::RoaringTreemap;
 use sandur_core::cpu::spawned;
 use sandur_core::error::{Error, Result};
-use sandur_delta::{Add, DataType, Log, Metadata, Primitive, Protocol};
+use sandur_core::memory::pools;
+use sandur_delta::{Add, DataType, FileKey, Log, Metadata, Primitive, Protocol};
 use sandur_iceberg::types::Field;
 use sandur_storage::{FileInfo, Location, Store};
 use serde_json::Value as Json;
@@ -25,6 +26,7 @@ use crate::rows::{Batches, PartitionValues, Rows};
 use crate::snapshot::{Contents, DataFile, File, MIRRORED_VERSION, Snapshot, Step, Steps};
 use crate::table::Table;
 use crate::version::{At, ClaimedActor, CommitInfo, Version, not_an_ancestor, unavailable};
+use crate::{Column, CommitSize, Histogram, Outline, Size};
 
 const COMMITS_AHEAD: usize = 8;
 /// Operations that are believed when they say that their files change no data.
@@ -38,8 +40,14 @@ pub struct DeltaTable {
 }
 
 impl DeltaTable {
-    pub async fn open(store: Store, folder: Location, zone: Option<Tz>, cache: VersionCache) -> Result<Self> {
-        let log = Log::list_from(&store, &folder, 0).await?;
+    /// It has the versions that `log` lists.
+    pub fn new(
+        store: Store,
+        folder: Location,
+        log: Log,
+        zone: Option<Tz>,
+        cache: VersionCache,
+    ) -> Result<Self> {
         Ok(Self {
             newest: log.mark()?.version,
             versions: Arc::new(Versions { store, folder, log, cache }),
@@ -169,6 +177,33 @@ impl Table for DeltaTable {
             contents: Arc::new(DeltaContents(Arc::new(reader))),
         })
     }
+
+    async fn outline(&self) -> Result<Outline> {
+        let header = self.header(self.newest as Version).await?;
+        let Header { metadata, protocol, timestamp_ms } = &*header;
+        Ok(Outline {
+            time_ms: Some(*timestamp_ms),
+            format_version: None,
+            columns: Column::list_delta(&metadata.schema(protocol)?.0),
+            partitioning: metadata.partition_columns.clone(),
+            properties: metadata
+                .properties()
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .collect(),
+        })
+    }
+
+    async fn size(&self) -> Result<Size> {
+        self.versions.size(self.newest).await
+    }
+
+    async fn histogram(&self) -> Result<Arc<Histogram>> {
+        self.versions.histogram(self.newest).await
+    }
+
+    async fn commit_sizes(&self, newest: Version, limit: usize) -> Result<Vec<CommitSize>> {
+        self.versions.commit_sizes(self.readable(newest)?, limit).await
+    }
 }
 
 /// Reads the files of any version with the columns of one.
@@ -190,6 +225,26 @@ impl Contents for DeltaContents {
         let partitions = partitions_of(&header.metadata, &header.protocol)?;
         let files = table.versions.replay(version as u64).await?;
         Ok(files.values().map(|live| self.0.file(live, &partitions)).collect())
+    }
+
+    async fn stream_files(&self, version: Version) -> Result<BoxStream<'static, Result<File>>> {
+        let header = self.0.table.header(version).await?;
+        let partitions = partitions_of(&header.metadata, &header.protocol)?;
+        let Versions { store, log, .. } = &*self.0.table.versions;
+        let memory = pools().file_lists.reserve(log.header_bytes(version as u64)).await;
+        let batches = sandur_delta::Snapshot::open(store, log, version as u64).await?.files();
+        let reader = self.0.clone();
+        let files = move |adds: Vec<(FileKey, Add)>| {
+            let _held = &memory;
+            let mut files: Vec<Result<File>> = Vec::with_capacity(adds.len());
+            for (_, add) in adds {
+                let file =
+                    DeltaFile { reader: reader.clone(), partitions: partitions.clone(), add: Arc::new(add) };
+                files.push(Ok(Arc::new(file)));
+            }
+            stream::iter(files)
+        };
+        Ok(batches.map_ok(files).try_flatten().boxed())
     }
 
     async fn steps(self: Arc<Self>, from: Option<Version>, to: Version, columns: &[String]) -> Result<Steps> {

@@ -1,6 +1,7 @@
 //! An Iceberg table's versions are its snapshots, and a version's history is its ancestors.
 
 mod files;
+mod sizes;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -20,13 +21,14 @@ use sandur_iceberg::types::{Field, Type};
 use sandur_storage::Location;
 
 pub use self::files::listing_bytes;
-use self::files::{changed_files, data_key, deletes_key, tasks_in};
+use self::files::{changed_files, data_key, deletes_key, stream_tasks, tasks_in};
 use crate::cache::VersionCache;
 use crate::delta::DeltaSchema;
 use crate::rows::{Batches, RowReader, Rows, deleted_positions};
 use crate::snapshot::{Contents, DataFile, File, MIRRORED_VERSION, Snapshot, Step, Steps};
 use crate::table::Table;
 use crate::version::{At, ClaimedActor, CommitInfo, Version, not_an_ancestor, unavailable};
+use crate::{CommitSize, Histogram, Outline, Size};
 
 #[derive(Clone)]
 pub struct IcebergTable {
@@ -61,12 +63,18 @@ impl IcebergTable {
         self.metadata().snapshot(version).ok_or_else(|| unavailable(version))
     }
 
-    fn ancestors(&self, newest: Version) -> Vec<CommitInfo> {
+    /// Newest first.
+    fn lineage(&self, newest: Version) -> Vec<&IcebergSnapshot> {
         // Each is taken out when visited, so that a cycle of parents ends.
         let mut unvisited: HashMap<_, _> =
-            self.metadata().snapshots.iter().map(|snapshot| (snapshot.snapshot_id, snapshot)).collect();
+            self.metadata().snapshots.iter().map(|snapshot| (snapshot.snapshot_id, &**snapshot)).collect();
         let newest = unvisited.remove(&newest);
-        std::iter::successors(newest, |snapshot| unvisited.remove(&snapshot.predecessor_id()?))
+        std::iter::successors(newest, |snapshot| unvisited.remove(&snapshot.predecessor_id()?)).collect()
+    }
+
+    fn ancestors(&self, newest: Version) -> Vec<CommitInfo> {
+        self.lineage(newest)
+            .into_iter()
             .map(|snapshot| CommitInfo {
                 version: snapshot.snapshot_id,
                 parent: snapshot.predecessor_id(),
@@ -156,6 +164,32 @@ impl Table for IcebergTable {
             contents: Arc::new(IcebergContents { table: self.clone(), fields }),
         })
     }
+
+    async fn outline(&self) -> Result<Outline> {
+        sizes::outline(self.metadata())
+    }
+
+    async fn size(&self) -> Result<Size> {
+        Ok(match self.metadata().current_snapshot() {
+            Some(snapshot) => sizes::size_at(self.metadata(), snapshot),
+            None => Histogram::empty().total(),
+        })
+    }
+
+    async fn histogram(&self) -> Result<Arc<Histogram>> {
+        let Some(snapshot) = self.metadata().current_snapshot() else {
+            return Ok(Arc::new(Histogram::empty()));
+        };
+        let key = (snapshot.snapshot_id, snapshot.manifest_list.clone());
+        let make = sizes::histogram(self.reader.table().with_new_budget(), snapshot);
+        self.cache.get_or_make(key, Box::pin(make)).await
+    }
+
+    async fn commit_sizes(&self, newest: Version, limit: usize) -> Result<Vec<CommitSize>> {
+        let lineage = self.lineage(newest);
+        let size = |at: usize| sizes::commit_size(self.metadata(), lineage[at], lineage.get(at + 1).copied());
+        Ok((0..lineage.len().min(limit)).rev().map(size).collect())
+    }
 }
 
 struct IcebergContents {
@@ -207,6 +241,13 @@ impl Contents for IcebergContents {
         let manifests = reader.manifests(table.find(version)?).await?;
         let _memory = pools().file_lists.reserve(listing_bytes(&manifests)).await;
         tasks_in(&reader, manifests).await?.map_ok(|task| table.file(task)).try_collect().await
+    }
+
+    async fn stream_files(&self, version: Version) -> Result<BoxStream<'static, Result<File>>> {
+        let table = self.table.clone();
+        let reader = table.reader.table().with_new_budget();
+        let tasks = stream_tasks(&reader, table.find(version)?).await?;
+        Ok(tasks.map_ok(move |task| table.file(task)).boxed())
     }
 
     async fn steps(self: Arc<Self>, from: Option<Version>, to: Version, columns: &[String]) -> Result<Steps> {
