@@ -6,6 +6,7 @@
 mod access;
 mod bad_input;
 mod batches;
+mod checks;
 mod commits;
 mod conversions;
 mod delta_shortcuts;
