@@ -17,7 +17,9 @@ T = TypeVar("T")
 def isolate_environment() -> None:
     """Keeps the user's cloud accounts, settings and time zone away from clients and child processes."""
     for name in list(os.environ):
-        ours = name.startswith("SANDUR_") and not name.startswith(("SANDUR_TEST_", "SANDUR_BINARY"))
+        ours = name.startswith("SANDUR_") and not name.startswith(
+            ("SANDUR_TEST_", "SANDUR_BINARY", "SANDUR_SCREENSHOTS")
+        )
         if ours or name.startswith(("AWS_", "AZURE_", "GOOGLE_", "OTEL_", "PYICEBERG_", "SPARK_", "PG")):
             del os.environ[name]
     os.environ.update(
