@@ -6,7 +6,7 @@ use sandur_state::{Entry, Kind};
 
 use crate::shortcuts::{Format, ShortcutOptions};
 
-pub(crate) fn format_of_kind(kind: Kind) -> Format {
+pub fn format_of_kind(kind: Kind) -> Format {
     match kind {
         Kind::Delta => Format::Delta,
         Kind::Managed | Kind::View | Kind::IcebergFolder | Kind::Remote => Format::Iceberg,

@@ -9,6 +9,7 @@ mod stored;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::{ConnectInfo, MatchedPath};
 use axum::response::Response;
@@ -27,6 +28,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::objects::object_in_gateway;
+use crate::console::is_console_path;
 use crate::extract::is_from_java;
 use crate::observe::RequestId;
 
@@ -70,6 +72,11 @@ pub(crate) struct Subject(pub AuditObject);
 #[derive(Clone)]
 pub(crate) struct GaveCredentials;
 
+/// In the extensions of a request to the console, and of those that it makes of the API. Set once one of those is
+/// recorded as denied or unknown, so that the page which then shows the error isn't recorded too.
+#[derive(Clone, Default)]
+pub(crate) struct FailureRecorded(Arc<AtomicBool>);
+
 /// What a request asked for.
 pub(crate) struct Audit {
     log: AuditLog,
@@ -79,6 +86,7 @@ pub(crate) struct Audit {
     address: Option<SocketAddr>,
     request_id: Option<RequestId>,
     is_from_java: bool,
+    failure_recorded: Option<FailureRecorded>,
     pub caller: Option<Arc<Caller>>,
     pub body: Bytes,
 }
@@ -98,6 +106,7 @@ impl Audit {
             address: parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0),
             request_id: parts.extensions.get().cloned(),
             is_from_java: is_from_java(&parts.headers),
+            failure_recorded: parts.extensions.get().cloned(),
             caller: None,
             body: Bytes::new(),
         }
@@ -111,10 +120,17 @@ impl Audit {
             }
             Some(error) if error.kind() == ErrorKind::CommitStateUnknown => AuditOutcome::Unknown,
             Some(error) if error.code() == Some(PARTLY_DELETED) => AuditOutcome::Unknown,
-            None if self.is_change() && response.status().is_success() => AuditOutcome::Done,
+            None if self.has_taken_effect(response) => AuditOutcome::Done,
             None => return self.store_if_data_access(response),
             Some(_) => return,
         };
+        if let Some(FailureRecorded(flag)) = &self.failure_recorded
+            && outcome != AuditOutcome::Done
+            && flag.swap(true, Ordering::Relaxed)
+            && self.is_for_console()
+        {
+            return;
+        }
         let caller = self.caller.as_ref().or(response.extensions().get());
         let detail = response.extensions().get::<Detail>().map(|detail| detail.0.clone());
         let detail = detail.or_else(|| self.detail());
@@ -143,13 +159,27 @@ impl Audit {
         self.route.is_none()
     }
 
+    fn is_for_console(&self) -> bool {
+        is_console_path(self.route())
+    }
+
+    /// The console changes nothing by itself: its requests to the API are recorded.
+    fn has_taken_effect(&self, response: &Response) -> bool {
+        if self.is_for_console() {
+            return self.is_sign_in() && response.extensions().get::<Arc<Caller>>().is_some();
+        }
+        self.is_change() && response.status().is_success()
+    }
+
     fn is_change(&self) -> bool {
         let under_table = self.route().split_once("/{table}/").map(|(_, rest)| rest);
         !self.method.is_safe() && under_table.is_none_or(|rest| !PARTS_OF_A_READ.contains(&rest))
     }
 
     fn detail(&self) -> Option<Value> {
-        self.caller.as_ref()?;
+        if self.caller.is_none() || self.is_for_console() {
+            return None;
+        }
         // Where the path names the table or file, the body is a commit or the user's own data.
         let route = self.route();
         let is_named = ["{table}", "{view}", "{*"].iter().any(|placeholder| route.contains(placeholder));

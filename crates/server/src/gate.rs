@@ -49,6 +49,16 @@ pub(crate) enum Admission {
     Streaming,
 }
 
+/// In the extensions of a request that carries no bearer token. No client can set an extension.
+#[derive(Clone)]
+pub(crate) enum Via {
+    /// A browser's request to the console, with what came of looking up its session.
+    Session(Result<Arc<Caller>>),
+    /// The console's own request, for a browser's that has been admitted. That one has counted against the caller's
+    /// rate, holds the permit, and runs to its end if it is a change.
+    Console(Arc<Caller>),
+}
+
 /// The whole body of the request.
 #[derive(Clone)]
 pub(crate) struct Content(pub Bytes);
@@ -81,6 +91,7 @@ pub(crate) async fn admit(
 async fn pass(services: &Services, admission: Admission, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     let mut audit = Audit::of(&parts, &services.audit);
+    let is_nested = matches!(parts.extensions.get::<Via>(), Some(Via::Console(_)));
     let admitted = match identify_within_rate(services, admission, &parts).await {
         Ok(caller) => {
             audit.caller.clone_from(&caller);
@@ -92,7 +103,7 @@ async fn pass(services: &Services, admission: Admission, request: Request, next:
         }
     };
     // Capacity is taken last, so that an unauthenticated caller or a slow upload uses none of it.
-    let needs_permit = matches!(admission, Admission::Buffered | Admission::Streaming);
+    let needs_permit = !is_nested && matches!(admission, Admission::Buffered | Admission::Streaming);
     let admitted = admitted.and_then(|request| {
         let permit = if needs_permit { Some(services.capacity.admit()?) } else { None };
         Ok((request, permit))
@@ -116,7 +127,7 @@ async fn pass(services: &Services, admission: Admission, request: Request, next:
         audit.record(&response);
         response
     };
-    if !is_change {
+    if !is_change || is_nested {
         return handle.await;
     }
     // A change runs to its end, and is audited, even if its caller hangs up.
@@ -136,6 +147,9 @@ async fn identify_within_rate(
     admission: Admission,
     parts: &Parts,
 ) -> Result<Option<Arc<Caller>>> {
+    if let Some(Via::Console(caller)) = parts.extensions.get::<Via>() {
+        return Ok(Some(caller.clone()));
+    }
     let caller = identify(services, admission == Admission::Public, parts).await?;
     if let Some(caller) = &caller
         && admission != Admission::Urgent
@@ -155,6 +169,9 @@ async fn identify(services: &Services, is_public: bool, parts: &Parts) -> Result
     }
     if services.no_auth {
         return Ok(Some(anonymous()));
+    }
+    if let Some(Via::Session(caller)) = parts.extensions.get::<Via>() {
+        return caller.clone().map(Some);
     }
     let token = credentials(&parts.headers, "Bearer").ok_or_else(|| {
         Error::new(ErrorKind::Unauthenticated, "No bearer token. Get one from POST /v1/oauth/tokens")

@@ -59,9 +59,9 @@ impl Audit {
         let route = self.route();
         let mut object = AuditObject::default();
         match route.split_once("/{name}").map_or(route, |(collection, _)| collection) {
-            "/admin/v1/clients" => object.client = valid(name),
-            "/admin/v1/roles" => object.role = valid(name),
-            "/admin/v1/connections" => object.connection = valid(name),
+            "/admin/v1/clients" | "/console/clients" => object.client = valid(name),
+            "/admin/v1/roles" | "/console/roles" => object.role = valid(name),
+            "/admin/v1/connections" | "/console/connections" => object.connection = valid(name),
             "/admin/v1/warehouses" => object.warehouse = valid(name),
             "/api/2.1/unity-catalog/catalogs" => object.warehouse = valid(&unescape(name)?),
             "/api/2.1/unity-catalog/schemas" => {

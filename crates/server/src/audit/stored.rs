@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::{Audit, GaveCredentials, Subject};
 
-const SIGN_IN_ROUTES: [&str; 2] = ["/v1/oauth/tokens", "/oidc/v1/token"];
+const SIGN_IN_ROUTES: [&str; 4] =
+    ["/v1/oauth/tokens", "/oidc/v1/token", "/console/sign-in", "/console/sign-in/callback"];
 
 impl Audit {
     /// For a request that has a line in the log.
@@ -53,6 +54,10 @@ impl Audit {
             return is_get.then_some(DataAccess::Files);
         }
         let route = self.route();
+        if self.is_for_console() {
+            // A table's first page shows its metadata. Other pages ask the API for what counts as data.
+            return (is_get && route.ends_with("/{table}")).then_some(DataAccess::Load);
+        }
         let Some((_, under_table)) = route.split_once("/{table}") else {
             return match route {
                 "/api/2.1/unity-catalog/tables/{name}" if is_get => Some(DataAccess::Load),

@@ -25,6 +25,7 @@ use tower::ServiceExt;
 pub use self::prefix::PathPrefix;
 use self::timeout::WithTimeout;
 pub use self::tls::Tls;
+use crate::console::is_console_path;
 
 /// Accepting fails when the process is out of files or memory, which trying again at once won't mend.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -32,6 +33,13 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// In the extensions of a request to the console, whose pages and cookies depend on how the server is reached.
+#[derive(Clone, Default)]
+pub(crate) struct Site {
+    pub prefix: PathPrefix,
+    pub has_tls: bool,
+}
 
 pub struct Server {
     pub tls: Option<Arc<Tls>>,
@@ -116,6 +124,11 @@ impl Server {
         let mut request = request.map(|body| Body::new(WithTimeout::new(body, self.client_timeout)));
         request.extensions_mut().insert(ConnectInfo(peer));
         self.prefix.remove_from(request.uri_mut());
+        if is_console_path(request.uri().path()) {
+            request
+                .extensions_mut()
+                .insert(Site { prefix: self.prefix.clone(), has_tls: self.tls.is_some() });
+        }
         let mut response = router.oneshot(request).await?;
         self.prefix.add_to_location(response.headers_mut());
         Ok(response)

@@ -4,6 +4,7 @@ mod actor;
 mod cache;
 mod caller;
 mod clients;
+mod console_sessions;
 mod grants;
 mod holders;
 mod keys;
@@ -16,10 +17,11 @@ mod throttle;
 pub use actor::Actor;
 pub use caller::{Call, Caller};
 pub use clients::ClientChange;
+pub use console_sessions::ConsoleSession;
 pub use holders::{RoleHolders, Subject};
-pub use oidc::OidcSettings;
+pub use oidc::{OidcSettings, PendingSignIn};
 pub use profile::Profile;
-use sandur_core::error::{Error, ErrorKind, Result};
+use sandur_core::error::{Error, ErrorKind, Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use sign_in::{IssuedToken, WRONG_SECRET};
@@ -28,9 +30,12 @@ pub use table_keys::TableKey;
 use crate::Db;
 pub use crate::Level;
 
+pub const DEFAULT_CONSOLE_SECONDS: u32 = 12 * 3600;
+
 pub struct Access {
     db: Db,
     sessions: sign_in::Sessions,
+    console_lifetime_seconds: u32,
     oidc: Option<oidc::Oidc>,
     callers: cache::CallerCache,
     key_secrets: keys::Secrets,
@@ -41,6 +46,7 @@ impl Access {
     pub fn new(db: Db, token_lifetime_seconds: u32) -> Result<Self> {
         Ok(Self {
             sessions: sign_in::Sessions::new(db.key(), token_lifetime_seconds)?,
+            console_lifetime_seconds: DEFAULT_CONSOLE_SECONDS,
             oidc: None,
             callers: cache::CallerCache::new(),
             key_secrets: keys::Secrets::new(),
@@ -51,6 +57,10 @@ impl Access {
 
     /// Also accepts tokens from the issuers in `settings`, if it names any.
     pub fn with_oidc(self, settings: OidcSettings) -> Result<Self> {
+        ensure!(
+            settings.client_id.is_none() || !settings.issuers.is_empty(),
+            "--oidc-client-id needs --oidc-issuer"
+        );
         let oidc = (!settings.issuers.is_empty()).then(|| oidc::Oidc::new(settings)).transpose()?;
         Ok(Self { oidc, ..self })
     }

@@ -129,6 +129,8 @@ impl Rotation {
         }
         self.rewrite_receipts(session).await?;
         self.rehash_credentials(session).await?;
+        // They end, as session tokens do.
+        sql("DELETE FROM console_sessions").run(&mut *session).await?;
         for (name, value) in
             [("hash-keys", self.new.seal(HASH_KEYS, &hash_keys)?), ("key-check", key_check(&self.new))]
         {

@@ -10,6 +10,7 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use super::*;
 use crate::unity::{UNITY, credentials};
 
+mod console;
 mod providers;
 
 struct Key {

@@ -1,10 +1,12 @@
-//! A provider's signing keys: at a configured address or discovered from the issuer's, cached, and fetched again as they rotate.
+//! Requests to a provider. Its signing keys are at a configured address or discovered from the issuer's, cached, and
+//! fetched again as they rotate.
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey};
+use oauth2::{HttpRequest, HttpResponse};
 use sandur_core::error::{Error, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -49,6 +51,15 @@ struct KeySet {
 struct Discovery {
     issuer: String,
     jwks_uri: String,
+    authorization_endpoint: Option<String>,
+    token_endpoint: Option<String>,
+}
+
+/// Where people sign in, and where their tokens are fetched.
+#[derive(Clone)]
+pub(super) struct Endpoints {
+    pub authorization: Url,
+    pub token: Url,
 }
 
 #[derive(Deserialize)]
@@ -82,6 +93,42 @@ impl Provider {
             keys: RwLock::default(),
             last_fetch: Arc::default(),
         }))
+    }
+
+    pub fn issuer(&self) -> &str {
+        &self.issuer
+    }
+
+    /// With `--oidc-jwks-url`, an issuer needn't be an address at which it can be discovered.
+    pub fn discoverable_issuer(&self) -> Result<Url> {
+        Url::parse(&self.issuer).ok().filter(|url| is_secure(url, true)).ok_or_else(|| {
+            Error::invalid(format!("With --oidc-client-id, the issuer {} must be an https URL", self.issuer))
+        })
+    }
+
+    pub async fn endpoints(&self) -> Result<Endpoints> {
+        let allow_loopback = is_loopback(&self.discoverable_issuer()?);
+        let discovery = self.discovery().await?;
+        let checked = |name: &str, address: Option<String>| {
+            let url = address.and_then(|address| Url::parse(&address).ok());
+            url.filter(|url| is_secure(url, allow_loopback))
+                .ok_or_else(|| Error::invalid(format!("The provider's `{name}` is not an https URL")))
+        };
+        Ok(Endpoints {
+            authorization: checked("authorization_endpoint", discovery.authorization_endpoint)?,
+            token: checked("token_endpoint", discovery.token_endpoint)?,
+        })
+    }
+
+    /// A request to the token endpoint. A refusal is an answer, but the provider's own failure is an error.
+    pub async fn send(&self, request: HttpRequest) -> Result<HttpResponse> {
+        let request = reqwest::Request::try_from(request).map_err(failed)?;
+        let answer = self.http.execute(request).await.map_err(failed)?;
+        let status = answer.status();
+        ensure!(!status.is_server_error() && status.as_u16() != 429, "The token endpoint answered {status}");
+        let mut response = HttpResponse::new(limited_body(answer).await?);
+        *response.status_mut() = status;
+        Ok(response)
     }
 
     /// The keys with this id, or all of them for a token that names none.
@@ -136,9 +183,7 @@ impl Provider {
         if let Some(address) = &self.source.jwks_url {
             return Ok(address.clone());
         }
-        let address = format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'));
-        let discovery: Discovery = self.document(&address).await?;
-        ensure!(discovery.issuer == self.issuer, "The provider calls itself {:?}", discovery.issuer);
+        let discovery = self.discovery().await?;
         ensure!(
             Url::parse(&discovery.jwks_uri).is_ok_and(|url| is_secure(&url, is_loopback(&self.configured))),
             "The provider's keys are at {:?}, which is not an https URL",
@@ -147,8 +192,14 @@ impl Provider {
         Ok(discovery.jwks_uri)
     }
 
+    async fn discovery(&self) -> Result<Discovery> {
+        let address = format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'));
+        let discovery: Discovery = self.document(&address).await?;
+        ensure!(discovery.issuer == self.issuer, "The provider calls itself {:?}", discovery.issuer);
+        Ok(discovery)
+    }
+
     async fn document<T: DeserializeOwned>(&self, address: &str) -> Result<T> {
-        let failed = |error: reqwest::Error| Error::unavailable(format!("{error:?}"));
         let mut request = self.http.get(address);
         // The token goes only where the operator said, and is read each time, since Kubernetes replaces it.
         if let Some(file) = &self.source.token_file
@@ -157,24 +208,33 @@ impl Provider {
             let token = tokio::fs::read_to_string(file).await;
             request = request.bearer_auth(token.map_err(unreadable("--oidc-token-file", file))?.trim());
         }
-        let mut answer = request.send().await.map_err(failed)?;
+        let answer = request.send().await.map_err(failed)?;
         ensure!(
             !matches!(answer.status().as_u16(), 401 | 403),
             "{address:?} answered {}. If it takes a token, set --oidc-jwks-url and --oidc-token-file",
             answer.status()
         );
         ensure!(answer.status().is_success(), "{address:?} answered {}", answer.status());
-        let mut body = Vec::new();
-        while let Some(chunk) = answer.chunk().await.map_err(failed)? {
-            body.extend_from_slice(&chunk);
-            ensure!(
-                body.len() <= MAX_DOCUMENT_BYTES,
-                "{address:?} is larger than {MAX_DOCUMENT_BYTES} bytes"
-            );
-        }
-        serde_json::from_slice(&body)
+        serde_json::from_slice(&limited_body(answer).await?)
             .map_err(|error| Error::invalid(format!("{address:?} is malformed: {error}")))
     }
+}
+
+fn failed(error: reqwest::Error) -> Error {
+    Error::unavailable(format!("{error:?}"))
+}
+
+async fn limited_body(mut answer: reqwest::Response) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = answer.chunk().await.map_err(failed)? {
+        body.extend_from_slice(&chunk);
+        ensure!(
+            body.len() <= MAX_DOCUMENT_BYTES,
+            "{:?} is larger than {MAX_DOCUMENT_BYTES} bytes",
+            answer.url().as_str()
+        );
+    }
+    Ok(body)
 }
 
 fn unreadable(flag: &str, file: &str) -> impl FnOnce(std::io::Error) -> Error {

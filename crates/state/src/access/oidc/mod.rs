@@ -1,6 +1,7 @@
 //! Tokens from OpenID Connect providers. A token only ever picks among the configured issuers:
 //! no address, key or algorithm is taken from it.
 
+mod code_flow;
 mod entra;
 mod keys;
 
@@ -14,9 +15,11 @@ use keys::{KeySource, Provider};
 use sandur_core::clock::SECOND_MS;
 use sandur_core::error::{Error, Result, ensure};
 use sandur_core::names::check_plain_name;
-use sandur_core::secret::sha256_hex;
+use sandur_core::secret::{Secret, sha256_hex};
 use serde_json::{Map, Value};
 
+pub use self::code_flow::PendingSignIn;
+pub(super) use self::code_flow::{CodeFlow, ProviderTokens};
 use super::holders::{key_of_subject, key_of_value};
 use super::{Caller, expired, not_valid, unauthenticated};
 use crate::Db;
@@ -46,6 +49,10 @@ pub struct OidcSettings {
     pub jwks_urls: Vec<String>,
     pub ca_files: Vec<String>,
     pub token_files: Vec<String>,
+    /// The client with which the console signs people in, in the same form.
+    pub client_id: Option<String>,
+    pub client_secret: Option<Secret>,
+    pub scopes: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -64,6 +71,7 @@ pub(super) struct Identity {
 
 pub(super) struct Oidc {
     providers: HashMap<String, Arc<Provider>>,
+    pub code_flow: Option<Arc<CodeFlow>>,
     algorithms: Vec<Algorithm>,
     settings: OidcSettings,
     /// By the caller's id.
@@ -82,18 +90,25 @@ impl Oidc {
         let jwks_urls = by_issuer("--oidc-jwks-url", &settings.jwks_urls, &settings.issuers)?;
         let ca_files = by_issuer("--oidc-ca-file", &settings.ca_files, &settings.issuers)?;
         let token_files = by_issuer("--oidc-token-file", &settings.token_files, &settings.issuers)?;
+        let client_ids = by_issuer("--oidc-client-id", settings.client_id.as_slice(), &settings.issuers)?;
         let mut providers = HashMap::new();
+        let mut code_flow = None;
         for issuer in &settings.issuers {
             let source = KeySource {
                 jwks_url: jwks_urls.get(issuer).cloned(),
                 ca_file: ca_files.get(issuer).cloned(),
                 token_file: token_files.get(issuer).cloned(),
             };
-            providers.insert(issuer.clone(), Provider::new(issuer, source)?);
+            let provider = Provider::new(issuer, source)?;
+            if let Some(client_id) = client_ids.get(issuer) {
+                provider.discoverable_issuer()?;
+                code_flow = Some(Arc::new(CodeFlow::new(provider.clone(), client_id.clone(), &settings)));
+            }
+            providers.insert(issuer.clone(), provider);
         }
         let warned =
             moka::sync::Cache::builder().max_capacity(MAX_WARNED).time_to_live(WARNING_INTERVAL).build();
-        Ok(Self { providers, algorithms, settings, warned })
+        Ok(Self { providers, code_flow, algorithms, settings, warned })
     }
 
     pub async fn verify(&self, token: &str) -> Result<Identity> {
