@@ -226,3 +226,20 @@ CREATE INDEX imports_failed ON imports (name) WHERE last_run LIKE '%"status":"fa
 
 -- Whether it was saved without a test, since it may not list its folder.
 ALTER TABLE connections ADD COLUMN skips_test BIGINT NOT NULL DEFAULT 0;
+
+-- Browsers that are signed in to the console.
+CREATE TABLE console_sessions (
+    -- Of the cookie, under the secret key.
+    hash TEXT PRIMARY KEY,
+    caller TEXT NOT NULL,
+    -- One of these two: the secret that was signed in with, or a provider's tokens, which open only with the cookie.
+    credential_id TEXT REFERENCES credentials (id) ON DELETE CASCADE,
+    tokens TEXT,
+    -- The end of the lease under which a request renews the tokens.
+    renewing_until BIGINT NOT NULL DEFAULT 0,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX console_sessions_by_caller ON console_sessions (caller, expires_at);
+
+-- So that listing a namespace's views doesn't pass over all its tables.
+CREATE INDEX entries_views ON entries (namespace_id, name) WHERE state = 'live' AND kind = 'view';

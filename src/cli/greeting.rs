@@ -34,7 +34,7 @@ pub(super) fn greeting(url: &str, gateway: Option<String>, sign_in: &SignIn) -> 
         ),
     };
     format!(
-        "Sandur is listening on {url}\n{gateway}Its routes are described at {url}/docs\n{notice}\n\nWith PyIceberg (pip install \"pyiceberg[pyarrow]\"):\n\n\
+        "Sandur is listening on {url}\n{gateway}Its console is at {url}/console/\nIts routes are described at {url}/docs\n{notice}\n\nWith PyIceberg (pip install \"pyiceberg[pyarrow]\"):\n\n\
          {imports}from pyiceberg.catalog import load_catalog\n\
          catalog = load_catalog(\"sandur\", type=\"rest\", uri=\"{url}\"{arguments})\n\
          print(catalog.list_namespaces())\n\n"

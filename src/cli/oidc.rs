@@ -1,6 +1,7 @@
 //! The flags that make the server trust OpenID Connect providers.
 
 use clap::Args;
+use sandur_core::secret::Secret;
 use sandur_state::access::OidcSettings;
 
 #[derive(Args)]
@@ -66,6 +67,26 @@ pub(super) struct OidcFlags {
         value_delimiter = ','
     )]
     token_files: Vec<String>,
+    /// The client with which the console signs people in at an issuer.
+    #[arg(long = "oidc-client-id", env = "SANDUR_OIDC_CLIENT_ID", value_name = "[ISSUER=]ID")]
+    client_id: Option<String>,
+    /// That client's secret, unless it is a public client.
+    #[arg(
+        long = "oidc-client-secret",
+        env = "SANDUR_OIDC_CLIENT_SECRET",
+        value_name = "SECRET",
+        hide_env_values = true
+    )]
+    client_secret: Option<String>,
+    /// The scopes that the console asks for. They must give an access token for --oidc-audience.
+    #[arg(
+        long = "oidc-scope",
+        env = "SANDUR_OIDC_SCOPE",
+        value_name = "SCOPE",
+        value_delimiter = ',',
+        default_value = "openid,profile"
+    )]
+    scopes: Vec<String>,
 }
 
 impl OidcFlags {
@@ -84,6 +105,9 @@ impl OidcFlags {
             jwks_urls: given(&self.jwks_urls),
             ca_files: given(&self.ca_files),
             token_files: given(&self.token_files),
+            client_id: self.client_id.clone().filter(|id| !id.is_empty()),
+            client_secret: self.client_secret.clone().filter(|secret| !secret.is_empty()).map(Secret::from),
+            scopes: given(&self.scopes),
         }
     }
 }

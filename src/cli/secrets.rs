@@ -5,8 +5,13 @@ use sandur_core::error::Result;
 use sandur_core::secret_files::{self, STORE_VARIABLES};
 use sandur_storage::Location;
 
-const SERVER_VARIABLES: [&str; 4] =
-    ["SANDUR_ADMIN_SECRET", "SANDUR_SECRET_KEY", "SANDUR_DATABASE_URL", "OTEL_EXPORTER_OTLP_HEADERS"];
+const SERVER_VARIABLES: [&str; 5] = [
+    "SANDUR_ADMIN_SECRET",
+    "SANDUR_SECRET_KEY",
+    "SANDUR_DATABASE_URL",
+    "SANDUR_OIDC_CLIENT_SECRET",
+    "OTEL_EXPORTER_OTLP_HEADERS",
+];
 
 /// Gives each secret flag of the subcommand `name` the value in its variable's file. A flag is secret if it has
 /// `hide_env_values`.

@@ -6,6 +6,7 @@
 mod access;
 mod bad_input;
 mod commits;
+mod console;
 mod conversions;
 mod delta_shortcuts;
 mod events;

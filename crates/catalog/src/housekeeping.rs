@@ -34,6 +34,7 @@ impl Catalog {
         let now = now_ms();
         self.db.record_served_at(now).await?;
         self.db.forget_expired_receipts(now).await?;
+        self.db.forget_expired_sessions(now).await?;
         self.db.forget_expired_appended_keys(now).await?;
         self.db.forget_expired_plans(now).await?;
         self.db.forget_surplus_plans().await?;

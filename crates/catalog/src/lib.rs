@@ -54,7 +54,10 @@ pub use connections::Connections;
 pub use documents::{Document, Loaded};
 pub use entry_type::EntryType;
 pub use folders::{FileGuard, remove_empty_folders};
-pub use namespaces::{DEFAULT_WAREHOUSE, Namespaces, PropertyChanges};
+pub use namespaces::{
+    ChildNamespace, Contents, ContentsRequest, DEFAULT_WAREHOUSE, FollowedFolder, NamespaceFacts, Namespaces,
+    PropertyChanges,
+};
 pub use paging::{Page, PageRequest};
 pub use planning::{PlanPage, Plans, ScanRequest};
 pub use properties::PROTECTED;

@@ -4,6 +4,9 @@ mod admin;
 mod answers;
 mod audit;
 mod body;
+// Its toolkit is ahead of its screens. Remove this, and what is then unused, once they are all there.
+#[allow(dead_code)]
+mod console;
 mod error;
 mod extract;
 mod gate;
@@ -94,7 +97,7 @@ impl Services {
     }
 }
 
-/// The one list of routes, which feeds the router and the OpenAPI file.
+/// The one list of the API's routes, which feeds the router and the OpenAPI file.
 fn all_routes() -> Vec<Route> {
     [health::routes(), openapi::routes(), iceberg::routes(), unity::routes(), admin::routes()]
         .into_iter()
@@ -107,6 +110,11 @@ pub fn unity_routes() -> Vec<String> {
     unity::routes().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
 }
 
+/// Likewise, all of the console's but that of its assets.
+pub fn console_routes() -> Vec<String> {
+    console::routes().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
+}
+
 pub fn router(services: Arc<Services>) -> Router {
     let mut router = Router::new();
     for route in all_routes() {
@@ -115,8 +123,10 @@ pub fn router(services: Arc<Services>) -> Router {
         router = router.route(route.path, handler);
     }
     let worth_compressing = DefaultPredicate::new().and(SizeAbove::new(COMPRESS_ABOVE_BYTES));
+    let api = router.clone().fallback(error::no_such_route).with_state(RouterState(services.clone()));
     router
-        .fallback(error::no_such_route)
+        .merge(console::router(&services, api))
+        .fallback(console::enter_or_refuse)
         .method_not_allowed_fallback(error::no_such_method)
         .layer(axum::middleware::from_fn(unity::in_unity_form))
         .layer(

@@ -9,6 +9,7 @@ use sandur_catalog::shortcuts::{DEFAULT_REPAIR_BYTES, MAX_REPAIR_BYTES};
 use sandur_core::error::{Error, Result, ensure};
 use sandur_core::names::NamespaceName;
 use sandur_core::secret::Secret;
+use sandur_state::access::DEFAULT_CONSOLE_SECONDS;
 use sandur_storage::Location;
 
 use super::log::LogFormat;
@@ -20,7 +21,7 @@ use crate::cli::oidc::OidcFlags;
     SANDUR_ADMIN_SECRET  The secret of the client `admin`. Without it the first start makes one and shows it once\n  \
     SANDUR_SECRET_KEY    32 bytes in base64 that protect stored secrets and tokens; the same on all replicas.\n                       \
     Without it one is made in the data folder\n  \
-    NAME_FILE            A file that holds one of these, SANDUR_DATABASE_URL or a store's key, in place of NAME\n  \
+    NAME_FILE            A file that holds one of these, another secret or a store's key, in place of NAME\n  \
     OTEL_*               With OTEL_EXPORTER_OTLP_ENDPOINT, traces are sent there by OTLP over HTTP")]
 pub struct Flags {
     /// The address to serve on; the catalog's URL is its root.
@@ -85,6 +86,9 @@ pub struct Flags {
     /// How long an access token is valid.
     #[arg(long, env = "SANDUR_TOKEN_LIFETIME_SECONDS", value_name = "N", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..))]
     pub token_lifetime_seconds: u32,
+    /// How long a sign-in to the console lasts.
+    #[arg(long, env = "SANDUR_CONSOLE_SESSION_SECONDS", value_name = "N", default_value_t = DEFAULT_CONSOLE_SECONDS, value_parser = clap::value_parser!(u32).range(1..))]
+    pub console_session_seconds: u32,
     /// Clients connected to each address at once. Further ones wait to be accepted.
     #[arg(long, env = "SANDUR_MAX_CONNECTIONS", value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub max_connections: u32,

@@ -82,7 +82,9 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
             .map_err(|error| error.context(format_args!("--mount {name}")))?;
     }
     // Last, so that a start that fails can't use up the one showing of a new secret.
-    let access = Access::new(db.clone(), flags.token_lifetime_seconds)?.with_oidc(flags.oidc.settings())?;
+    let access = Access::new(db.clone(), flags.token_lifetime_seconds)?
+        .with_console_lifetime(flags.console_session_seconds)
+        .with_oidc(flags.oidc.settings())?;
     let admin_secret = secret_variable("SANDUR_ADMIN_SECRET")?;
     let sign_in = match admin_secret {
         None if flags.no_auth => SignIn::Off,

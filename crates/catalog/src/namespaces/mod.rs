@@ -1,5 +1,6 @@
 //! Names: warehouses, their namespaces, and finding the tables, views and functions in those.
 
+mod contents;
 mod discovery;
 mod entries;
 mod flat;
@@ -21,6 +22,7 @@ use sandur_state::{Db, Entry, Id, Namespace, Properties, Tx, Warehouse};
 use sandur_storage::Location;
 use serde::{Deserialize, Serialize};
 
+pub use self::contents::{ChildNamespace, Contents, ContentsRequest, FollowedFolder, NamespaceFacts};
 pub(crate) use self::protection::{IS_PROTECTED, is_protected};
 pub use self::warehouses::DEFAULT_WAREHOUSE;
 pub(crate) use self::watch::refuse_if_unmounted;
