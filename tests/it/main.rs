@@ -8,6 +8,7 @@ mod bad_input;
 mod batches;
 mod checks;
 mod commits;
+mod console;
 mod conversions;
 mod delta_shortcuts;
 mod events;

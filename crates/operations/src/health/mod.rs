@@ -24,7 +24,7 @@ pub use self::monitor::Monitor;
 pub use self::problem::{Problem, ProblemKind, RemedyAction};
 pub(crate) use self::remedy::problems_of_entry;
 pub use self::report::{
-    FolderProblems, ImportProblems, NamedProblems, Report, ScheduleProblems, TableProblems,
+    FolderProblems, ImportProblems, JobProblems, NamedProblems, Report, ScheduleProblems, TableProblems,
 };
 pub use self::sweep::Pace;
 
