@@ -87,11 +87,8 @@ pub struct Removal {
 
 impl Imports {
     pub(super) async fn members(&self, import: &Import) -> Result<Vec<MemberEntry>> {
-        let mut held = Vec::new();
-        for (id, member) in self.db.import_members(import.stored.id).await? {
-            held.extend(self.db.entry(id).await?.map(|entry| MemberEntry { entry, member }));
-        }
-        Ok(held)
+        let members = self.db.import_members(import.stored.id).await?;
+        Ok(members.into_iter().map(|(entry, member)| MemberEntry { entry, member }).collect())
     }
 
     async fn members_named(&self, import: &Import, names: &[Identifier]) -> Result<Vec<MemberEntry>> {

@@ -26,6 +26,7 @@ pub use job::{Action as RunAction, LastRun, RunRequest};
 pub(crate) use job::{import_failure, is_failed_refresh};
 pub use limits::{Limits, LimitsSpec, Preset};
 pub use members::{Detachment, ImportedTable, Removal};
+pub use pick::MAX_PICKED;
 pub use review::{Refusal, Review, ReviewRequest, ReviewedTable};
 use sandur_catalog::Catalog;
 use sandur_catalog::remote::{CatalogSettings, RemoteCatalog};

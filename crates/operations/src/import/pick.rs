@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use super::source::{Origin, Source, SourceReader};
 
 /// Tables, views and namespaces together.
-const MAX_PICKED: usize = 10_000;
+pub const MAX_PICKED: usize = 10_000;
 
 /// A `folder`, or a catalog's `namespace` with or without a table's `name`.
 #[derive(Deserialize, ToSchema)]

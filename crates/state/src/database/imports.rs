@@ -6,8 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::entries::{entry, entry_columns};
 use super::sql::{Row, sql};
-use super::{Area, Db, Id, Tx};
+use super::{Area, Db, Entry, Id, Tx};
 
 #[derive(Clone)]
 pub struct StoredImport {
@@ -100,12 +101,17 @@ impl Db {
         set.run(&self.writers).await.map(drop)
     }
 
-    /// By entry, in the order of their making. Some may have been dropped.
-    pub async fn import_members<T: DeserializeOwned>(&self, import: Id) -> Result<Vec<(Id, T)>> {
-        sql("SELECT entry_id, member FROM import_tables WHERE import_id = $1 ORDER BY entry_id")
-            .id(import)
-            .all(&self.readers, |row| Ok((row.id("entry_id")?, row.json("member")?)))
-            .await
+    /// In the order of their making, and without those that were dropped.
+    pub async fn import_members<T: DeserializeOwned>(&self, import: Id) -> Result<Vec<(Entry, T)>> {
+        sql(concat!(
+            "SELECT t.member, ",
+            entry_columns!(),
+            " FROM import_tables t JOIN entries e ON e.id = t.entry_id JOIN namespaces n ON n.id = e.namespace_id \
+             LEFT JOIN conversions c ON c.entry_id = e.id WHERE t.import_id = $1 AND e.state = 'live' ORDER BY e.id"
+        ))
+        .id(import)
+        .all(&self.readers, |row| Ok((entry(row)?, row.json("member")?)))
+        .await
     }
 
     /// The name of the import that keeps a table current.
