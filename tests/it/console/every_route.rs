@@ -99,6 +99,8 @@ async fn on_every_route_what_is_hidden_is_answered_like_what_is_absent_and_is_ne
         .post("/admin/v1/warehouses", json!({"name": COVERT, "location": format!("{folder}/tables")}))
         .await
         .ok();
+    let import = json!({"name": COVERT, "connection": COVERT});
+    server.post("/admin/v1/warehouses/default/imports", import).await.ok();
     server.post("/admin/v1/roles", json!({"name": COVERT})).await.ok();
     server.post("/admin/v1/clients", json!({"name": COVERT})).await.ok();
     let job = start_job(&server, "?wait=true").await;

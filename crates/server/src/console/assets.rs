@@ -26,8 +26,13 @@ assets! {
     COMPONENTS_CSS "components.css",
     CONSOLE_JS "console.js",
     FORMS_CSS "forms.css",
+    IMPORTS_CSS "imports.css",
+    IMPORT_OPTIONS_JS "import-options.js",
+    IMPORT_PICKS_JS "import-picks.js",
+    IMPORT_WIZARD_JS "import-wizard.js",
     LAYOUT_CSS "layout.css",
     LOGO "logo.svg",
+    TICK_ALL_JS "tick-all.js",
 }
 
 pub(super) const ON_EVERY_PAGE: [Asset; 5] = [BASE_CSS, LAYOUT_CSS, COMPONENTS_CSS, FORMS_CSS, CONSOLE_JS];

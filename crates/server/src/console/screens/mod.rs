@@ -2,6 +2,7 @@
 
 mod browse;
 mod columns;
+mod imports;
 mod job;
 mod namespaces;
 mod search;
@@ -20,6 +21,7 @@ pub(crate) fn routes() -> Vec<Route> {
     [
         vec![get("/console/", warehouses::list), get("/console/{*rest}", no_such_page)],
         browse::routes(),
+        imports::routes(),
         job::routes(),
         namespaces::routes(),
         search::routes(),
