@@ -1,8 +1,8 @@
 //! Names: warehouses, their namespaces, and finding the tables, views and functions in those.
 
-mod contents;
 mod discovery;
 mod entries;
+mod facts;
 mod flat;
 mod functions;
 mod link_changes;
@@ -22,8 +22,8 @@ use sandur_state::{Db, Id, Namespace, Properties, Tx, Warehouse};
 use sandur_storage::Location;
 use serde::{Deserialize, Serialize};
 
+pub use self::facts::{FollowedFolder, NamespaceFacts};
 pub(crate) use self::links::CheckedShortcut;
-pub use self::contents::{ChildNamespace, Contents, ContentsRequest, FollowedFolder, NamespaceFacts};
 pub(crate) use self::protection::{IS_PROTECTED, is_protected};
 pub use self::warehouses::DEFAULT_WAREHOUSE;
 pub(crate) use self::watch::refuse_if_unmounted;

@@ -1,20 +1,30 @@
 //! A warehouse or a namespace, with what is in it.
 
 use askama::Template;
-use sandur_catalog::kinds::format_of_kind;
-use sandur_catalog::{ChildNamespace, ContentsRequest, FollowedFolder};
+use askama::filters::HtmlSafe;
+use sandur_catalog::convert::Status;
+use sandur_catalog::shortcuts::Format;
+use sandur_catalog::{FollowedFolder, NamespaceFacts, NamespaceItem, PageRequest, SearchResultKind};
 use sandur_core::error::Result;
 use sandur_core::names::{Identifier, NamespaceName};
+use sandur_operations::health::Report;
+use sandur_state::Properties;
 use sandur_state::access::{Call, Level};
-use sandur_state::{ListedEntry, Properties};
 
+use super::home::filtered_by_namespace;
+use super::problems::Problems;
 use crate::App;
 use crate::console::address::Url;
+use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Trail};
-use crate::console::parts::{Badge, Failure, Pager};
+use crate::console::parts::{Badge, Link, Pager, Tone};
 use crate::extract::InWarehouse;
 use crate::routes::{Route, get};
+
+const LINK: &str = "Link a table or a folder";
+const UPLOAD: &str = "Upload a file";
+const IMPORT: &str = "Import tables";
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -27,51 +37,61 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "warehouse.html")]
 struct WarehousePage {
     name: String,
-    url: Url,
     location: String,
-    can_manage: bool,
-    lists: Lists,
+    buttons: Buttons,
+    rows: Vec<Row>,
+    pager: Pager,
 }
 
 #[derive(Template)]
 #[template(path = "namespace.html")]
 struct NamespacePage {
     name: String,
-    url: Url,
     folder: Option<FollowedFolder>,
+    /// Those of its folder.
+    problems: Problems,
     properties: Properties,
-    can_add: bool,
-    can_drop: bool,
-    lists: Lists,
+    buttons: Buttons,
+    rows: Vec<Row>,
+    pager: Pager,
 }
 
-/// Shown by `parts/lists.html`.
-struct Lists {
-    namespaces: Vec<(Url, ChildNamespace)>,
-    tables: Vec<TableRow>,
-    views: Vec<(Url, String)>,
-    namespace_pager: Pager,
-    table_pager: Pager,
-    view_pager: Pager,
-    folder_failure: Option<Failure>,
+#[derive(Template)]
+#[template(path = "parts/browse_buttons.html")]
+struct Buttons {
+    new_namespace: Option<Url>,
+    add_tables: Vec<Link>,
+    more: Vec<Link>,
 }
 
-struct TableRow {
+impl HtmlSafe for Buttons {}
+
+/// A namespace, a table or a view.
+struct Row {
+    icon: Icon,
     name: String,
     url: Url,
-    format: Badge,
+    format: Option<Badge>,
     kind: Badge,
+    /// How a table's last conversion went.
+    conversion: Option<Badge>,
+    /// Where to read why it failed.
+    conversion_log: Option<Url>,
 }
 
 async fn warehouse(app: App, call: Call, InWarehouse(name): InWarehouse, here: Url) -> Result<Page> {
     let found = app.catalog.namespaces.warehouse(&call, &name).await?;
-    let lists = Lists::read(&app, &call, &name, None, &here).await?;
+    let pager = Pager::new(&here, "after");
+    let page = app.catalog.namespaces.list_namespaces(&call, &name, None, &pager.request()?).await?;
+    let linked = app.db.linked_namespaces(found.id).await?;
+    let root = Url::warehouse(&name);
+    let page = page.map(|child| Row::of_namespace(&root, &child, linked.iter().any(|it| it.name == child)));
     let content = WarehousePage {
-        url: Url::warehouse(&name),
         location: found.area.folder.to_string(),
-        can_manage: call.caller.holds(Level::Manage, &[found.id]),
+        buttons: Buttons::of_warehouse(&call, &name, call.caller.holds(Level::Manage, &[found.id])),
+        rows: page.items,
+        pager: pager.with_next(page.next_token),
         name,
-        lists,
     };
     Ok(Page::new(&content.name, &content)?.under(Trail::start("Warehouses", Url::at("warehouses"))))
 }
@@ -81,81 +101,130 @@ async fn namespace(
     call: Call,
     InWarehouse(warehouse): InWarehouse,
     name: NamespaceName,
-    here: Url,
+    form: Form,
 ) -> Result<Page> {
     let facts = app.catalog.namespaces.facts(&call, &warehouse, &name).await?;
-    let lists = Lists::read(&app, &call, &warehouse, Some(&name), &here).await?;
-    let can_manage = call.caller.holds(Level::Manage, &facts.lineage);
+    let pager = Pager::new(&form.action, "after");
+    let listing = app.catalog.browse(&call, &warehouse, &name, &pager.request()?).await?;
+    // The listing has what was last found in a folder that can't be read, and doesn't say so.
+    let mut folders = Vec::new();
+    if facts.folder.is_some() {
+        let fewest_tables = PageRequest::always_paged(None, Some(1))?;
+        folders = app.health.report(&call, &warehouse, &fewest_tables).await?.folders;
+        folders.retain(|folder| folder.namespace == name.levels());
+    }
+    let root = Url::warehouse(&warehouse);
+    let rows = listing.items.into_iter().map(|item| Row::of_item(&root, &name, item));
     let content = NamespacePage {
         name: name.last_level().to_owned(),
-        url: Url::warehouse(&warehouse).namespace(&name),
-        can_add: can_manage && facts.folder.as_ref().is_none_or(|folder| !folder.is_read_only),
-        can_drop: can_manage && facts.folder.as_ref().is_none_or(|folder| !folder.is_discovered),
+        buttons: Buttons::of_namespace(&call, &warehouse, &name, &facts),
         folder: facts.folder,
+        problems: Problems::of_report(&Report { folders, ..Report::default() }, &form)?,
         properties: facts.properties,
-        lists,
+        rows: rows.collect::<Result<Vec<Row>>>()?,
+        pager: pager.with_next(listing.next_page_token),
     };
     Ok(Page::new(&content.name, &content)?.under(Trail::of(&warehouse, name.parent().as_ref())))
 }
 
-impl Lists {
-    async fn read(
-        app: &App,
-        call: &Call,
-        warehouse: &str,
-        namespace: Option<&NamespaceName>,
-        here: &Url,
-    ) -> Result<Self> {
-        let namespace_pager = Pager::new(here, "namespaces-after");
-        let table_pager = Pager::new(here, "tables-after");
-        let view_pager = Pager::new(here, "views-after");
-        let request = ContentsRequest {
-            namespaces: namespace_pager.request()?,
-            tables: table_pager.request()?,
-            views: view_pager.request()?,
-        };
-        let contents = app.catalog.namespaces.contents(call, warehouse, namespace, &request).await?;
+/// The links whose condition holds.
+fn offered<const N: usize>(links: [(bool, &str, Url); N]) -> Vec<Link> {
+    links.into_iter().filter(|link| link.0).map(|(_, label, url)| Link::new(label, url)).collect()
+}
+
+impl Buttons {
+    fn of_warehouse(call: &Call, warehouse: &str, manages: bool) -> Self {
         let root = Url::warehouse(warehouse);
-        let children = contents.namespaces.items.into_iter();
-        let mut lists = Self {
-            namespaces: children.map(|child| (root.namespace(&child.name), child)).collect(),
-            tables: Vec::new(),
-            views: Vec::new(),
-            namespace_pager: namespace_pager.with_next(contents.namespaces.next_token),
-            table_pager: table_pager.with_next(contents.tables.next_token),
-            view_pager: view_pager.with_next(contents.views.next_token),
-            folder_failure: contents.folder_failure.map(|error| Failure::new(error, &call.request_id)),
+        let is_admin = call.caller.is_admin;
+        Self {
+            new_namespace: manages.then(|| root.join("new-namespace")),
+            add_tables: offered([
+                (manages, LINK, root.join("link")),
+                (manages, UPLOAD, root.join("upload")),
+                (manages, IMPORT, root.join("new-import")),
+            ]),
+            more: offered([
+                (manages, "Grants", root.join("grants")),
+                (true, "Dropped tables", root.join("dropped-tables")),
+                (is_admin, "Audit log", Url::at("audit").with("warehouse", warehouse)),
+                (is_admin, "Settings", root.join("settings")),
+            ]),
+        }
+    }
+
+    fn of_namespace(call: &Call, warehouse: &str, name: &NamespaceName, facts: &NamespaceFacts) -> Self {
+        let root = Url::warehouse(warehouse);
+        let url = root.namespace(name);
+        let caller = &call.caller;
+        let manages = caller.holds(Level::Manage, &facts.lineage);
+        let writes = caller.holds(Level::Write, &facts.lineage);
+        let manages_warehouse = facts.lineage.first().is_some_and(|id| caller.holds(Level::Manage, &[*id]));
+        let takes_more = facts.folder.as_ref().is_none_or(|folder| !folder.is_read_only);
+        let is_discovered = facts.folder.as_ref().is_some_and(|folder| folder.is_discovered);
+        let audit = Url::at("audit").with("warehouse", warehouse);
+        Self {
+            new_namespace: (manages && takes_more).then(|| url.join("new-namespace")),
+            add_tables: offered([
+                (manages && takes_more, LINK, root.join("link").with("namespace", name.path())),
+                (writes && takes_more, UPLOAD, root.join("upload").with("namespace", name.path())),
+                (manages_warehouse && takes_more, IMPORT, root.join("new-import")),
+            ]),
+            more: offered([
+                (true, "Activity", filtered_by_namespace(&root.join("activity"), name)),
+                (manages && facts.folder.is_some() && !is_discovered, "Options", url.join("options")),
+                (manages, "Grants", url.join("grants")),
+                (manages, "Dropped tables", root.join("dropped-tables")),
+                (caller.is_admin, "Audit log", filtered_by_namespace(&audit, name)),
+                (manages && !is_discovered, "Drop", url.join("drop")),
+            ]),
+        }
+    }
+}
+
+impl Row {
+    fn new(icon: Icon, name: &str, url: Url, kind: Badge) -> Self {
+        Self { icon, name: name.to_owned(), url, format: None, kind, conversion: None, conversion_log: None }
+    }
+
+    fn of_namespace(root: &Url, name: &NamespaceName, is_linked: bool) -> Self {
+        let kind = Badge::new(if is_linked { "Linked folder" } else { "Namespace" }, Tone::Neutral);
+        Self::new(Icon::Namespace, name.last_level(), root.namespace(name), kind)
+    }
+
+    fn of_item(root: &Url, parent: &NamespaceName, item: NamespaceItem) -> Result<Self> {
+        if item.kind == SearchResultKind::Namespace {
+            return Ok(Self::of_namespace(root, &parent.child(&item.name)?, item.linked));
+        }
+        let entry = Identifier { namespace: parent.clone(), name: item.name };
+        let (Some(kind), Some(format)) = (item.table_kind, item.format) else {
+            return Ok(Self::new(
+                Icon::View,
+                &entry.name,
+                root.view(&entry),
+                Badge::new("View", Tone::Neutral),
+            ));
         };
-        let Some(namespace) = namespace else { return Ok(lists) };
-        let identifier = |name: &str| Identifier { namespace: namespace.clone(), name: name.to_owned() };
-        for ListedEntry { name, kind, is_linked, .. } in contents.tables.items {
-            lists.tables.push(TableRow {
-                url: root.table(&identifier(&name)),
-                format: Badge::of_format(format_of_kind(kind)),
-                kind: Badge::of_kind(kind, is_linked),
-                name,
-            });
-        }
-        for view in contents.views.items {
-            lists.views.push((root.view(&identifier(&view.name)), view.name));
-        }
-        Ok(lists)
+        let url = root.table(&entry);
+        let conversion_log = (item.conversion == Some(Status::Failed)).then(|| url.join("formats"));
+        Ok(Self {
+            format: Some(Badge::of_format(format)),
+            conversion: item.conversion.and_then(|status| conversion_badge(format, status)),
+            conversion_log,
+            ..Self::new(Icon::Table, &entry.name, url, Badge::of_kind(kind, item.linked))
+        })
     }
+}
 
-    /// A later page that has become empty keeps its card, for the link to the first.
-    fn has_namespaces(&self) -> bool {
-        !self.namespaces.is_empty() || self.namespace_pager.token().is_some()
-    }
-
-    fn has_tables(&self) -> bool {
-        !self.tables.is_empty() || self.table_pager.token().is_some()
-    }
-
-    fn has_views(&self) -> bool {
-        !self.views.is_empty() || self.view_pager.token().is_some()
-    }
-
-    fn is_empty(&self) -> bool {
-        !(self.has_namespaces() || self.has_tables() || self.has_views())
+/// `None` for a table that nobody has asked for in its other format.
+fn conversion_badge(own: Format, status: Status) -> Option<Badge> {
+    let other = match own {
+        Format::Delta => "Iceberg",
+        Format::Iceberg => "Delta",
+    };
+    match status {
+        Status::Pending => None,
+        Status::Running => Some(Badge::new(format!("Converting to {other}"), Tone::Info)),
+        Status::Succeeded => Some(Badge::new(format!("Ready as {other}"), Tone::Good)),
+        Status::Failed => Some(Badge::new(format!("Failed as {other}"), Tone::Bad)),
     }
 }

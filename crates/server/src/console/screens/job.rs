@@ -7,6 +7,7 @@ use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_state::access::Call;
 use sandur_state::{Id, Job};
 
+use super::home::{JobSubjects, Sentence};
 use crate::App;
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
@@ -14,7 +15,7 @@ use crate::console::filters;
 use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::json_view::{JsonView, label};
-use crate::console::page::{Page, Redirect};
+use crate::console::page::{Page, Redirect, Trail};
 use crate::console::parts::{Badge, Failure};
 use crate::extract::Named;
 use crate::routes::{Route, get, post};
@@ -27,12 +28,15 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "job.html")]
 struct JobPage {
     title: String,
+    subject: Sentence,
     status: Badge,
     is_finished: bool,
     /// From when it was queued until it finished, or until now.
     elapsed_ms: i64,
     result: Option<JsonView>,
     failure: Option<Failure>,
+    /// A job that converts tables succeeds whether or not they do.
+    has_failed_conversions: bool,
     back: Option<Url>,
     job: Job,
     form: Form,
@@ -42,6 +46,9 @@ async fn show(app: App, call: Call, Named(id): Named, form: Form) -> Result<Page
     let absent = |_| Error::new(ErrorKind::NotFound, format!("Job does not exist: {id}"));
     let id = id.parse::<Id>().map_err(absent)?;
     let mut job = app.jobs.get(&call, id).await?;
+    let has_failed_conversions = job.kind == "convert"
+        && matches!(&job.outcome, Some(Ok(counts)) if counts["failed"].as_u64().is_some_and(|failed| failed > 0));
+    let subject = JobSubjects::new(&app, &call).await?.of(&job).await?;
     let (result, failure) = match job.outcome.take() {
         Some(Ok(result)) if !result.is_null() => (Some(JsonView::new(&result)), None),
         Some(Err(error)) => (None, Some(Failure::new(error, ""))),
@@ -49,16 +56,19 @@ async fn show(app: App, call: Call, Named(id): Named, form: Form) -> Result<Page
     };
     let content = JobPage {
         title: format!("{} job", label(&job.kind)),
+        subject,
         status: Badge::of_job(job.status),
         is_finished: job.finished_at_ms.is_some(),
         elapsed_ms: (job.finished_at_ms.unwrap_or_else(now_ms) - job.created_at_ms).max(0),
         result,
         failure,
+        has_failed_conversions,
         back: form.action.parameter("from").and_then(|from| Url::parse(&from)),
         job,
         form,
     };
-    Ok(Page::new(&content.title, &content)?.live_if(!content.is_finished))
+    let trail = Trail::start("Jobs", Url::at("jobs"));
+    Ok(Page::new(&content.title, &content)?.under(trail).live_if(!content.is_finished))
 }
 
 async fn cancel(app: App, call: Call, api: Api, id: Named, form: Form) -> Result<Response> {

@@ -7,13 +7,14 @@ use sandur_core::error::Result;
 use sandur_core::names::Identifier;
 use sandur_iceberg::view::ViewMetadata;
 use sandur_state::Properties;
-use sandur_state::access::Call;
+use sandur_state::access::{Call, Level};
 
 use super::columns::Columns;
 use crate::App;
 use crate::console::address::Url;
 use crate::console::filters;
 use crate::console::page::{Page, Trail};
+use crate::console::parts::Link;
 use crate::extract::InWarehouse;
 use crate::routes::{Route, get};
 
@@ -25,6 +26,7 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "view.html")]
 struct ViewPage<'a> {
     name: &'a str,
+    actions: Vec<Link>,
     columns: Columns,
     /// Each with a title that names its dialect.
     queries: Vec<(String, &'a str)>,
@@ -42,7 +44,13 @@ async fn show(
     identifier: Identifier,
     here: Url,
 ) -> Result<Page> {
-    let json = app.catalog.load(&call, &warehouse, &identifier, EntryType::View).await?.document.json.clone();
+    let loaded = app.catalog.load(&call, &warehouse, &identifier, EntryType::View).await?;
+    let mut actions = Vec::new();
+    if call.caller.holds(Level::Manage, &loaded.entry.lineage) {
+        let url = Url::warehouse(&warehouse).view(&identifier);
+        actions = vec![Link::new("Rename", url.join("rename")), Link::new("Drop", url.join("drop"))];
+    }
+    let json = loaded.document.json.clone();
     let view = compute(move || ViewMetadata::parse(&json)).await?;
     let version = view.current_version()?;
     let schema = view.schemas.iter().find(|schema| schema.schema_id == version.schema_id);
@@ -52,6 +60,7 @@ async fn show(
         .filter_map(|query| Some((format!("SQL for {}", query.dialect.as_deref()?), query.sql.as_deref()?)));
     let content = ViewPage {
         name: &identifier.name,
+        actions,
         columns: Columns::of_iceberg(
             schema.map(|schema| schema.fields.as_slice()).unwrap_or_default(),
             &here,
