@@ -56,10 +56,7 @@ pub use connections::Connections;
 pub use documents::{Document, Loaded};
 pub use entry_type::EntryType;
 pub use folders::{FileGuard, remove_empty_folders};
-pub use namespaces::{
-    ChildNamespace, Contents, ContentsRequest, DEFAULT_WAREHOUSE, FollowedFolder, NamespaceFacts, Namespaces,
-    PropertyChanges,
-};
+pub use namespaces::{DEFAULT_WAREHOUSE, FollowedFolder, NamespaceFacts, Namespaces, PropertyChanges};
 pub use objects::level_on;
 pub use paging::{Page, PageRequest};
 pub use planning::{PlanPage, Plans, ScanRequest};

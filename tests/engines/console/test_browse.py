@@ -93,6 +93,7 @@ def test_a_namespace_is_created_after_a_refusal_and_dropped_after_a_confirmation
     expect(console.notice).to_have_text(f"Created {parent}.eu")
     assert catalog.load_namespace_properties((parent, "eu"))["comment"] == "Für Europa"
 
+    console.main.get_by_text("More", exact=True).click()
     console.link("Drop").click()
     page.get_by_label("to confirm").fill("us")
     console.button("Drop namespace").click()

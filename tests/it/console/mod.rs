@@ -2,6 +2,7 @@
 
 mod every_route;
 mod forms;
+mod home;
 mod pages;
 mod sessions;
 

@@ -111,7 +111,7 @@ async fn a_namespace_shows_a_hundred_tables_at_a_time_and_a_broken_table_keeps_i
     let first = admin.page(NS, 200).await;
     assert_eq!(first.matches("/tables/t").count(), 100);
     assert_holds(&first, &[">Delta<", ">Linked<"]);
-    let second = admin.page(&address_in(&first, "warehouses/default/namespaces/ns?tables-after="), 200).await;
+    let second = admin.page(&address_in(&first, "warehouses/default/namespaces/ns?after="), 200).await;
     assert_eq!(second.matches("/tables/t").count(), 1);
     assert_holds(&second, &["/tables/t100", "First page"]);
 

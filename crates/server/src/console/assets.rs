@@ -26,6 +26,7 @@ assets! {
     COMPONENTS_CSS "components.css",
     CONSOLE_JS "console.js",
     FORMS_CSS "forms.css",
+    HOME_CSS "home.css",
     LAYOUT_CSS "layout.css",
     LOGO "logo.svg",
 }

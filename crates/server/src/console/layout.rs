@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, header};
 use sandur_catalog::convert::CONVERSION_RUNNING;
 use sandur_catalog::{DEFAULT_WAREHOUSE, PageRequest};
 use sandur_core::error::{Error, ErrorKind, Result};
+use sandur_state::Warehouse;
 use sandur_state::access::{Call, Caller};
 
 use super::address::Url;
@@ -115,8 +116,8 @@ async fn render(visit: &Visit, page: Page, error: Option<&Error>, headers: &mut 
         Ok(caller) => {
             let is_over_rate = error.is_some_and(|error| error.kind() == ErrorKind::TooManyRequests);
             let call = Call::new(caller.clone(), visit.request_id.clone());
-            let names = if is_over_rate { Vec::new() } else { warehouse_names(visit, &call).await };
-            Some(Sidebar::new(visit, caller, &names))
+            let seen = if is_over_rate { Vec::new() } else { seen_warehouses(visit, &call).await };
+            Some(Sidebar::new(visit, caller, &seen))
         }
         Err(_) => None,
     };
@@ -137,20 +138,21 @@ async fn render(visit: &Visit, page: Page, error: Option<&Error>, headers: &mut 
 }
 
 /// A page is still worth showing without them.
-async fn warehouse_names(visit: &Visit, call: &Call) -> Vec<String> {
+async fn seen_warehouses(visit: &Visit, call: &Call) -> Vec<Warehouse> {
     let all = PageRequest::default();
     let listed = visit.services.catalog.namespaces.list_warehouses(call, &all).await;
-    listed.map(|page| page.map(|warehouse| warehouse.name).items).unwrap_or_default()
+    listed.map(|page| page.items).unwrap_or_default()
 }
 
 impl Sidebar {
-    /// `names` are those of the warehouses that the caller sees.
-    fn new(visit: &Visit, caller: &Caller, names: &[String]) -> Self {
+    fn new(visit: &Visit, caller: &Caller, seen: &[Warehouse]) -> Self {
         let wishes =
             [visit.warehouse.as_deref(), visit.cookies.get(Cookie::Warehouse), Some(DEFAULT_WAREHOUSE)];
-        let wished = wishes.into_iter().flatten().find_map(|wish| names.iter().find(|name| *name == wish));
-        let current = wished.or(names.first());
-        let link = |name: &String| Link::new(name, Url::warehouse(name)).current_if(Some(name) == current);
+        let wished = wishes.into_iter().flatten().find_map(|wish| seen.iter().find(|it| it.name == wish));
+        let current = wished.or(seen.first());
+        let link = |Warehouse { id, name, .. }: &Warehouse| {
+            Link::new(name, Url::warehouse(name)).current_if(current.is_some_and(|it| it.id == *id))
+        };
         let role = match caller.is_admin {
             _ if visit.services.no_auth => "Sign-in is off",
             true => "Administrator",
@@ -160,9 +162,9 @@ impl Sidebar {
             caller: caller.name.clone(),
             role,
             can_sign_out: !visit.services.no_auth,
-            warehouse: current.cloned(),
-            warehouses: names.iter().take(MAX_SWITCHED_WAREHOUSES).map(link).collect(),
-            groups: navigation::groups(caller, current.map(String::as_str), &visit.here),
+            warehouse: current.map(|it| it.name.clone()),
+            warehouses: seen.iter().take(MAX_SWITCHED_WAREHOUSES).map(link).collect(),
+            groups: navigation::groups(caller, current, &visit.here),
         }
     }
 

@@ -2,12 +2,15 @@
 
 mod browse;
 mod columns;
+mod home;
 mod job;
 mod namespaces;
+mod problems;
 mod search;
 mod sign_in;
 mod table;
 mod view;
+mod view_changes;
 mod warehouses;
 
 use sandur_core::error::{Error, ErrorKind, Result};
@@ -18,14 +21,17 @@ use crate::routes::{Route, get};
 /// The one list of the console's routes, which feeds the router and the access test.
 pub(crate) fn routes() -> Vec<Route> {
     [
-        vec![get("/console/", warehouses::list), get("/console/{*rest}", no_such_page)],
+        vec![get("/console/{*rest}", no_such_page)],
         browse::routes(),
+        home::routes(),
         job::routes(),
         namespaces::routes(),
+        problems::routes(),
         search::routes(),
         sign_in::routes(),
         table::routes(),
         view::routes(),
+        view_changes::routes(),
         warehouses::routes(),
     ]
     .into_iter()
