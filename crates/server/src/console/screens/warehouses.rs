@@ -20,11 +20,17 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "warehouses.html")]
 struct Warehouses {
     warehouses: Vec<Warehouse>,
+    can_create: bool,
     pager: Pager,
 }
 
 pub(super) async fn list(app: App, call: Call, here: Url) -> Result<Page> {
     let pager = Pager::new(&here, "after");
     let page = app.catalog.namespaces.list_warehouses(&call, &pager.request()?).await?;
-    Page::new("Warehouses", &Warehouses { warehouses: page.items, pager: pager.with_next(page.next_token) })
+    let content = Warehouses {
+        warehouses: page.items,
+        can_create: call.caller.is_admin,
+        pager: pager.with_next(page.next_token),
+    };
+    Page::new("Warehouses", &content)
 }
