@@ -1,5 +1,6 @@
 //! The screens. Each has its routes, its handlers and its templates' types in one module.
 
+mod admin;
 mod browse;
 mod columns;
 mod home;
@@ -23,6 +24,7 @@ use crate::routes::{Route, get};
 pub(crate) fn routes() -> Vec<Route> {
     [
         vec![get("/console/{*rest}", no_such_page)],
+        admin::routes(),
         browse::routes(),
         imports::routes(),
         home::routes(),
