@@ -22,12 +22,14 @@ macro_rules! assets {
 }
 
 assets! {
+    ADD_DATA_CSS "add_data.css",
     BASE_CSS "base.css",
     COMPONENTS_CSS "components.css",
     CONSOLE_JS "console.js",
     FORMS_CSS "forms.css",
     LAYOUT_CSS "layout.css",
     LOGO "logo.svg",
+    UPLOAD_JS "upload.js",
 }
 
 pub(super) const ON_EVERY_PAGE: [Asset; 5] = [BASE_CSS, LAYOUT_CSS, COMPONENTS_CSS, FORMS_CSS, CONSOLE_JS];

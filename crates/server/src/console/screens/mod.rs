@@ -1,12 +1,17 @@
 //! The screens. Each has its routes, its handlers and its templates' types in one module.
 
+mod api_fields;
 mod browse;
 mod columns;
+mod connections;
+mod destination;
 mod job;
+mod link;
 mod namespaces;
 mod search;
 mod sign_in;
 mod table;
+mod upload;
 mod view;
 mod warehouses;
 
@@ -20,11 +25,14 @@ pub(crate) fn routes() -> Vec<Route> {
     [
         vec![get("/console/", warehouses::list), get("/console/{*rest}", no_such_page)],
         browse::routes(),
+        connections::routes(),
         job::routes(),
+        link::routes(),
         namespaces::routes(),
         search::routes(),
         sign_in::routes(),
         table::routes(),
+        upload::routes(),
         view::routes(),
         warehouses::routes(),
     ]
