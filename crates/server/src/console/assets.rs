@@ -23,6 +23,7 @@ macro_rules! assets {
 
 assets! {
     ADMIN_CSS "admin.css",
+    ADD_DATA_CSS "add_data.css",
     BASE_CSS "base.css",
     COMPONENTS_CSS "components.css",
     CONSOLE_JS "console.js",
@@ -35,6 +36,7 @@ assets! {
     LAYOUT_CSS "layout.css",
     LOGO "logo.svg",
     TICK_ALL_JS "tick-all.js",
+    UPLOAD_JS "upload.js",
 }
 
 pub(super) const ON_EVERY_PAGE: [Asset; 5] = [BASE_CSS, LAYOUT_CSS, COMPONENTS_CSS, FORMS_CSS, CONSOLE_JS];

@@ -1,16 +1,21 @@
 //! The screens. Each has its routes, its handlers and its templates' types in one module.
 
 mod admin;
+mod api_fields;
 mod browse;
 mod columns;
 mod home;
 mod imports;
+mod connections;
+mod destination;
 mod job;
+mod link;
 mod namespaces;
 mod problems;
 mod search;
 mod sign_in;
 mod table;
+mod upload;
 mod view;
 mod view_changes;
 mod warehouses;
@@ -28,12 +33,15 @@ pub(crate) fn routes() -> Vec<Route> {
         browse::routes(),
         imports::routes(),
         home::routes(),
+        connections::routes(),
         job::routes(),
+        link::routes(),
         namespaces::routes(),
         problems::routes(),
         search::routes(),
         sign_in::routes(),
         table::routes(),
+        upload::routes(),
         view::routes(),
         view_changes::routes(),
         warehouses::routes(),
