@@ -128,7 +128,7 @@ def load_large(lab: Lab) -> Iterator[Figure]:
 
 def many_tables(lab: Lab) -> Iterator[Figure]:
     few, many = counts = lab.size.few_tables, lab.size.many_tables
-    catalogs = [(*_with_tables(lab, count), count) for count in counts]
+    catalogs = [(*with_tables(lab, count), count) for count in counts]
     listing = [_list_middle_page(lab, *catalog) for catalog in catalogs]
     creating = _create_in_turns(lab, [(lab.client(server), route) for server, route, _ in catalogs])
     for server, route, count in catalogs:
@@ -137,7 +137,7 @@ def many_tables(lab: Lab) -> Iterator[Figure]:
         yield Figure(f"{work} among {many:,} tables", among_many, "ms", f"among {few:,}", among_few, Target(1.5))
 
 
-def _with_tables(lab: Lab, count: int) -> tuple[Sandur, str]:
+def with_tables(lab: Lab, count: int) -> tuple[Sandur, str]:
     """A new server, and the route of its tables."""
     server = lab.server()
     route = f"/v1/default/namespaces/{server.new_namespace()}/tables"
