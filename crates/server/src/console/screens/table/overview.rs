@@ -1,17 +1,22 @@
-//! A table's first tab: its columns and how it is laid out, read in its own format with no conversion.
+//! A table's first tab: its state in both formats, its size, and its columns in the types of its own format.
 
 use askama::Template;
+use sandur_catalog::convert::{Category, ConversionError};
 use sandur_catalog::delta_directory::Route as FileRoute;
 use sandur_catalog::kinds::format_of;
 use sandur_catalog::shortcuts::Format;
-use sandur_core::error::Result;
+use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_iceberg::partition::Transform;
 use sandur_iceberg::sort::SortDirection;
-use sandur_state::Properties;
+use sandur_operations::inspect::TableSummary;
 
+use super::state::{FormatStates, checked_summary};
 use super::{TablePage, table_route};
 use crate::App;
+use crate::console::filters;
+use crate::console::form::Form;
 use crate::console::page::Page;
+use crate::console::parts::Failure;
 use crate::console::screens::columns::Columns;
 use crate::routes::{Route, get};
 
@@ -21,40 +26,64 @@ pub(super) fn routes() -> Vec<Route> {
 
 #[derive(Template)]
 #[template(path = "table/overview.html")]
-struct Overview {
+struct Overview<'a> {
+    states: FormatStates<'a>,
+    summary: &'a TableSummary,
+    definition: Option<Definition>,
+    /// Why there is no definition, unless the table's state says that.
+    failure: Option<Failure>,
+}
+
+/// What the summary lacks, or has only in Iceberg's terms.
+struct Definition {
     columns: Columns,
     comment: Option<String>,
-    location: String,
-    format_version: Option<u8>,
-    partitioned_by: Vec<String>,
     sorted_by: Vec<String>,
-    properties: Properties,
 }
 
-async fn show(app: App, table: TablePage) -> Result<Page> {
-    let overview = match format_of(&table.entry) {
-        Format::Delta => of_delta(&app, &table).await,
-        Format::Iceberg => of_iceberg(&app, &table).await,
+async fn show(app: App, table: TablePage, form: Form) -> Result<Page> {
+    let summary = checked_summary(&app, &table).await?;
+    let read = match format_of(&table.entry) {
+        _ if summary.current.is_none() => Ok(None),
+        Format::Delta => of_delta(&app, &table).await.map(Some),
+        Format::Iceberg => of_iceberg(&app, &table).await.map(Some),
     };
-    table.tab(overview)
-}
-
-async fn of_delta(app: &App, table: &TablePage) -> Result<Overview> {
-    let TablePage { call, warehouse, entry, here } = table;
-    let described = Box::pin(app.catalog.delta_entry(call, warehouse, &entry.identifier, FileRoute::Direct));
-    let definition = described.await?.definition?;
-    Ok(Overview {
-        columns: Columns::of_delta(&definition.columns, here)?,
-        comment: definition.comment,
-        location: entry.area.folder.to_string(),
-        format_version: None,
-        partitioned_by: definition.partition_columns,
-        sorted_by: Vec::new(),
-        properties: Properties::new(),
+    let error = read.as_ref().err().cloned();
+    let states = FormatStates::new(&table, &summary, &form);
+    let is_converting = states.is_converting;
+    let overview = Overview {
+        states,
+        summary: &summary,
+        definition: read.ok().flatten(),
+        failure: error.clone().map(|error| Failure::new(error, &table.call.request_id)),
+    };
+    let page = table.tab(Ok(overview))?.live_if(is_converting);
+    Ok(match error.or_else(|| summary.error.as_ref().map(as_error)) {
+        Some(error) => page.failed(error),
+        None => page,
     })
 }
 
-async fn of_iceberg(app: &App, table: &TablePage) -> Result<Overview> {
+fn as_error(error: &ConversionError) -> Error {
+    let kind = match error.category {
+        Category::User => ErrorKind::Refused,
+        Category::System => ErrorKind::Unavailable,
+    };
+    Error::new(kind, error.details.as_str())
+}
+
+async fn of_delta(app: &App, table: &TablePage) -> Result<Definition> {
+    let TablePage { call, warehouse, entry, here, .. } = table;
+    let described = Box::pin(app.catalog.delta_entry(call, warehouse, &entry.identifier, FileRoute::Direct));
+    let definition = described.await?.definition?;
+    Ok(Definition {
+        columns: Columns::of_delta(&definition.columns, here)?,
+        comment: definition.comment,
+        sorted_by: Vec::new(),
+    })
+}
+
+async fn of_iceberg(app: &App, table: &TablePage) -> Result<Definition> {
     let loaded = app.catalog.open(&table.call, table.entry.clone()).await?;
     let metadata = loaded.document.table().await?;
     let schema = metadata.current_schema()?;
@@ -62,19 +91,13 @@ async fn of_iceberg(app: &App, table: &TablePage) -> Result<Overview> {
         let column = schema.name_of(source_id).unwrap_or_else(|| format!("field {source_id}"));
         if *transform == Transform::Identity { column } else { format!("{transform}({column})") }
     };
-    let partitions =
-        metadata.default_spec()?.fields.iter().filter(|field| field.transform != Transform::Void);
     let sort_keys = metadata.default_sort_order()?.fields.iter().map(|field| {
         let direction = if field.direction == SortDirection::Desc { " descending" } else { "" };
         format!("{}{direction}", term(&field.transform, field.source_id))
     });
-    Ok(Overview {
+    Ok(Definition {
         columns: Columns::of_iceberg(&schema.fields, &table.here)?,
         comment: metadata.properties.get("comment").cloned(),
-        location: table.entry.area.folder.to_string(),
-        format_version: Some(metadata.format_version),
-        partitioned_by: partitions.map(|field| term(&field.transform, field.source_id)).collect(),
         sorted_by: sort_keys.collect(),
-        properties: metadata.properties.clone(),
     })
 }
