@@ -4,6 +4,7 @@ mod every_route;
 mod forms;
 mod pages;
 mod sessions;
+mod table_tabs;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

@@ -28,6 +28,7 @@ assets! {
     FORMS_CSS "forms.css",
     LAYOUT_CSS "layout.css",
     LOGO "logo.svg",
+    TABLE_TABS_CSS "table-tabs.css",
 }
 
 pub(super) const ON_EVERY_PAGE: [Asset; 5] = [BASE_CSS, LAYOUT_CSS, COMPONENTS_CSS, FORMS_CSS, CONSOLE_JS];
