@@ -5,6 +5,7 @@ mod forms;
 mod home;
 mod pages;
 mod sessions;
+mod table_tabs;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

@@ -37,6 +37,7 @@ assets! {
     LOGO "logo.svg",
     TICK_ALL_JS "tick-all.js",
     UPLOAD_JS "upload.js",
+    TABLE_TABS_CSS "table-tabs.css",
 }
 
 pub(super) const ON_EVERY_PAGE: [Asset; 5] = [BASE_CSS, LAYOUT_CSS, COMPONENTS_CSS, FORMS_CSS, CONSOLE_JS];
