@@ -67,6 +67,7 @@ async fn run<R: Request>(mut queue: mpsc::UnboundedReceiver<Waiting<R>>, pool: P
         if batch.is_empty() && queue.recv_many(&mut batch, MAX_BATCH).await == 0 {
             return;
         }
+        add_those_under_way(&mut batch, &mut queue).await;
         let session = kept.take().unwrap_or_else(|| BatchSession { pool: pool.clone(), open: None });
         let mut answering = Box::pin(AssertUnwindSafe(answer::<R>(batch, session)).catch_unwind());
         let in_time = timeout(SLOW_AFTER, &mut answering).await;
@@ -74,6 +75,15 @@ async fn run<R: Request>(mut queue: mpsc::UnboundedReceiver<Waiting<R>>, pool: P
             Ok(session) => kept = session.ok(),
             Err(_) => drop(tokio::spawn(answering)),
         }
+    }
+}
+
+/// Lets the tasks that are ready run first, since a statement costs several times as much as one more request in it.
+async fn add_those_under_way<T>(batch: &mut Vec<T>, queue: &mut mpsc::UnboundedReceiver<T>) {
+    let room = MAX_BATCH - batch.len();
+    if room > 0 {
+        tokio::task::yield_now().await;
+        batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
     }
 }
 
@@ -183,6 +193,15 @@ mod tests {
         let (first, later) = tokio::join!(first, later);
         assert_eq!(first, Some(vec![0]));
         assert_eq!(later, [Some(vec![1, 2]), Some(vec![1, 2])]);
+    }
+
+    #[tokio::test]
+    async fn a_task_that_is_ready_to_run_joins_the_batch() {
+        let batches = batches();
+        let other = batches.clone();
+        let second = tokio::spawn(async move { other.ask(probe(1)).await });
+        assert_eq!(batches.ask(probe(0)).await, Some(vec![0, 1]));
+        assert_eq!(second.await.unwrap(), Some(vec![0, 1]));
     }
 
     #[tokio::test]
