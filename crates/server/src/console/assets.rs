@@ -30,6 +30,7 @@ assets! {
     IMPORT_OPTIONS_JS "import-options.js",
     IMPORT_PICKS_JS "import-picks.js",
     IMPORT_WIZARD_JS "import-wizard.js",
+    HOME_CSS "home.css",
     LAYOUT_CSS "layout.css",
     LOGO "logo.svg",
     TICK_ALL_JS "tick-all.js",

@@ -3,6 +3,7 @@
 use askama::Template;
 use axum::response::Response;
 use sandur_core::error::{Error, Result, ensure};
+use sandur_operations::import::MAX_PICKED;
 use sandur_state::access::Level;
 use serde_json::{Value, json};
 
@@ -16,9 +17,6 @@ use crate::console::page::{Page, Redirect};
 use crate::console::{assets, filters};
 use crate::extract::parse_json;
 use crate::routes::{Route, get, post};
-
-/// As many as a review takes. The page stops there, so that nobody ticks more in vain.
-const MAX_PICKS: usize = 10_000;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![get(import_route!("/pick"), ask), post(import_route!("/pick"), review)]
@@ -42,7 +40,7 @@ async fn ask(import: Import, form: Form) -> Result<Page> {
     let content = PickStep {
         steps: Steps::at(Step::Tables),
         picks_name: import.picks_name(),
-        max_picks: MAX_PICKS,
+        max_picks: MAX_PICKED,
         has_catalog: import.has_catalog(),
         root: import.root.to_string(),
         can_register: import.call.caller.holds(Level::Write, &[import.connection_id]),
