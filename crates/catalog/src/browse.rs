@@ -3,18 +3,18 @@
 use std::collections::HashSet;
 
 use sandur_core::clock::now_ms;
-use sandur_core::error::Result;
+use sandur_core::error::{Error, Result};
 use sandur_core::names::NamespaceName;
 use sandur_state::access::{Call, Level};
 use sandur_state::{BrowsedEntry, Id, Kind, Namespace, Properties};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
 use crate::Catalog;
-use crate::convert::{Status, recorded_status};
+use crate::convert::{ConversionError, Status, recorded_status};
 use crate::kinds::format_of_kind;
 use crate::objects::level_on;
-use crate::paging::PageRequest;
+use crate::paging::{Page, PageRequest};
 use crate::search::SearchResultKind;
 use crate::shortcuts::{Format, ShortcutOptions, ShortcutSpec};
 
@@ -24,7 +24,7 @@ const BEFORE_NAME: char = '\n';
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct NamespaceListing {
-    /// The caller's. Null for one who only has grants further down, and gets no `properties` or `shortcut`.
+    /// The caller's. Null for one who only has grants further down, and gets no `properties`, `shortcut` or `problem`.
     pub level: Option<Level>,
     #[schema(value_type = Object)]
     pub properties: Properties,
@@ -32,6 +32,10 @@ pub struct NamespaceListing {
     pub shortcut: Option<ShortcutSpec>,
     /// Whether it is a mount, in which nothing can be made.
     pub read_only: bool,
+    /// Why its folder can't be read. `items` then has what was last found there.
+    #[serde(serialize_with = "serialize_problem")]
+    #[schema(value_type = Option<ConversionError>)]
+    pub problem: Option<Error>,
     /// The namespaces in order, and then the tables and views in order.
     pub items: Vec<NamespaceItem>,
     pub next_page_token: Option<String>,
@@ -51,6 +55,31 @@ pub struct NamespaceItem {
     pub linked: bool,
     /// Of a table: how its last conversion went.
     pub conversion: Option<Status>,
+    /// Of a table: why the background check could not read its log or metadata, however the conversion went.
+    #[serde(serialize_with = "serialize_problem")]
+    #[schema(value_type = Option<ConversionError>)]
+    pub problem: Option<Error>,
+}
+
+fn serialize_problem<S: Serializer>(
+    problem: &Option<Error>,
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    problem.as_ref().map(ConversionError::from).serialize(serializer)
+}
+
+impl NamespaceItem {
+    fn of_namespace(namespace: &Namespace) -> Self {
+        Self {
+            kind: SearchResultKind::Namespace,
+            name: namespace.name.last_level().to_owned(),
+            format: None,
+            table_kind: None,
+            linked: namespace.link.is_some(),
+            conversion: None,
+            problem: None,
+        }
+    }
 }
 
 enum Child {
@@ -69,16 +98,7 @@ impl Child {
     fn into_item(self, converting: &HashSet<Id>) -> Result<NamespaceItem> {
         let entry = match self {
             Self::Entry(entry) => entry,
-            Self::Namespace(namespace) => {
-                return Ok(NamespaceItem {
-                    kind: SearchResultKind::Namespace,
-                    name: namespace.name.last_level().to_owned(),
-                    format: None,
-                    table_kind: None,
-                    linked: namespace.link.is_some(),
-                    conversion: None,
-                });
-            }
+            Self::Namespace(namespace) => return Ok(NamespaceItem::of_namespace(&namespace)),
         };
         let mut item = NamespaceItem {
             kind: SearchResultKind::View,
@@ -87,6 +107,7 @@ impl Child {
             table_kind: None,
             linked: entry.is_linked,
             conversion: None,
+            problem: entry.source_problem,
         };
         if entry.kind != Kind::View {
             let recorded = recorded_status(entry.conversion_record.as_deref())?;
@@ -99,6 +120,19 @@ impl Child {
 }
 
 impl Catalog {
+    /// The namespaces at a warehouse's top that the caller sees.
+    pub async fn browse_warehouse(
+        &self,
+        call: &Call,
+        warehouse: &str,
+        page: &PageRequest,
+    ) -> Result<Page<NamespaceItem>> {
+        let id = self.namespaces.warehouse(call, warehouse).await?.id;
+        let fetch = |after: String, limit| async move { self.db.namespaces_in(id, &after, limit).await };
+        let found = page.collect(fetch, |it| it.name.path(), |it| call.caller.sees(&it.lineage)).await?;
+        Ok(found.map(|namespace| NamespaceItem::of_namespace(&namespace)))
+    }
+
     /// Converts nothing.
     #[sandur_core::boxed]
     pub async fn browse(
@@ -109,9 +143,11 @@ impl Catalog {
         page: &PageRequest,
     ) -> Result<NamespaceListing> {
         let namespace = self.namespaces.visible(call, warehouse, name).await?;
-        if page.is_first() {
-            self.namespaces.follow_folder_if_small(&namespace).await?;
-        }
+        let problem = if page.is_first() {
+            self.namespaces.follow_folder_if_small(&namespace).await?
+        } else {
+            self.namespaces.known_folder_problem(&namespace).await?
+        };
         let level = level_on(call, &namespace.lineage);
         let sees_all = level.is_some();
         let id = namespace.id;
@@ -129,6 +165,7 @@ impl Catalog {
             properties: namespace.properties,
             shortcut: None,
             read_only: false,
+            problem: problem.filter(|_| sees_all),
             items: items.collect::<Result<_>>()?,
             next_page_token: children.next_token,
         };

@@ -48,10 +48,17 @@ async fn a_failed_refresh_is_started_again_from_home_and_its_job_names_the_impor
     let mut admin = Browser::of_admin(&server).await;
     let remedy = "warehouses/default/imports/in/remedies/refresh-import?from=";
     assert_holds(&admin.page(HOME, 200).await, &["Import failed", remedy]);
-    let started = admin.submit(&format!("{HOME}{remedy}"), &[]).await;
+    let mut ada = Browser::of_new_client(&server, "ada").await;
+    grant(&server, "ada", "manage", json!({})).await;
+    let granted = grant(&server, "ada", "read", json!({"connection": "lake"})).await;
+    let started = ada.submit(&format!("{HOME}{remedy}"), &[]).await;
     assert_eq!(started.status, 303, "{}", started.text());
     let job = admin.page(started.header("location"), 200).await;
     assert_holds(&job, &["Import job", r#"Import <a href="./warehouses/default/imports/in">"#]);
+
+    assert_holds(&ada.page("/console/jobs", 200).await, &["imports/in"]);
+    server.delete(&granted).await.ok();
+    assert_holds(&ada.page("/console/jobs", 200).await, &["An import that is no longer there"]);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::fs::{remove_file, rename, write};
 
 use super::*;
+use crate::console::{Browser, assert_holds};
 
 const CHECKPOINT: &str =
     "_delta_log/00000000000000000001.checkpoint.80a083e8-7026-4e79-81be-64bd76c43a11.json";
@@ -151,6 +152,21 @@ async fn a_disk_that_goes_away_shows_and_its_tables_keep_their_grants() {
     wait_for_counts(&server, &[("unreachable-connection", 1), ("unreadable-folder", 1)]).await;
     assert_eq!(problems(&reader).await, ["tables iceberg unreadable-table folder-empty"]);
 
+    // Browsing shows the same problems, and forgets no table.
+    let lake = format!("{W}/namespaces/lake");
+    let listing = server.get(&lake).await.ok();
+    assert_eq!(listing["problem"]["code"], "folder-empty");
+    assert_eq!(listing["items"][0]["problem"]["code"], "not-a-delta-table");
+    let listing = reader.get(&lake).await.ok();
+    assert!(listing["problem"].is_null());
+    assert_eq!(listing["items"][0]["problem"]["code"], "folder-empty");
+    let mut admin = Browser::of_admin(&server).await;
+    let lake_page = "/console/warehouses/default/namespaces/lake";
+    let page = admin.page(lake_page, 200).await;
+    assert_holds(&page, &["Unreadable folder", "Mount its disk again"]);
+    assert!(page.matches("Unreadable table").count() == 2 && !page.contains("Ready as"), "{page}");
+    assert_holds(&admin.page("/console/warehouses/default", 200).await, &["Linked folder"]);
+
     // With a stray file, the folder looks as if only its tables were removed.
     std::fs::create_dir(site.path("lake")).unwrap();
     write(site.path("lake/NOT_MOUNTED"), "").unwrap();
@@ -165,4 +181,5 @@ async fn a_disk_that_goes_away_shows_and_its_tables_keep_their_grants() {
     rename(site.path("away"), site.path("lake")).unwrap();
     wait_for_problems(&server, &[]).await;
     reader.get(&format!("{V1}/namespaces/lake/tables/iceberg")).await.ok();
+    assert!(!admin.page(lake_page, 200).await.contains("Unreadable"));
 }

@@ -186,4 +186,9 @@ async fn a_namespace_lists_what_the_caller_sees_with_each_tables_kind_and_conver
     assert_eq!((&listing["level"], &listing["shortcut"]["location"]), (&json!("manage"), &json!(lake)));
     grant(&server, "user", "read", json!({"namespace": ["followed"], "table": "b"})).await;
     assert!(user.get(&format!("{W}/namespaces/followed")).await.ok()["shortcut"].is_null());
+
+    assert!(listing["problem"].is_null());
+    std::fs::rename(server.site.path("lake"), server.site.path("away")).unwrap();
+    assert_eq!(server.get(&format!("{W}/namespaces/followed")).await.ok()["problem"]["code"], "folder-empty");
+    assert_eq!(browse(&server, "followed").await, ["table b delta pending"]);
 }

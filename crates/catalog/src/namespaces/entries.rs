@@ -3,7 +3,7 @@
 use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_core::names::{Identifier, NamespaceName};
 use sandur_state::access::{Call, Level};
-use sandur_state::{Entry, Namespace, Warehouse};
+use sandur_state::{Entry, EntryName, Id, Namespace, Warehouse};
 
 use super::warehouses::is_bucket_name;
 use super::{Namespaces, refuse_if_read_only};
@@ -12,6 +12,13 @@ use crate::entry_type::EntryType;
 use crate::paging::{Page, PageRequest};
 
 impl Namespaces {
+    /// Of the tables and views among `ids` that the caller sees, in no order. One query.
+    pub async fn names_of_entries(&self, call: &Call, ids: &[Id]) -> Result<Vec<EntryName>> {
+        let mut found = self.db.entry_names_among(ids).await?;
+        found.retain(|entry| call.caller.sees(&entry.lineage));
+        Ok(found)
+    }
+
     /// A table or view on which the caller holds `level`. One query, when it is there.
     #[sandur_core::boxed]
     pub async fn entry(

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use sandur_core::error::Result;
+use sandur_core::error::{Error, Result};
 use sandur_core::names::NamespaceName;
-use sandur_state::Namespace;
 use sandur_state::access::{Call, Level};
+use sandur_state::{FindingTopic, Namespace};
 use tokio::time::{Instant, timeout_at};
 
 use super::Namespaces;
@@ -64,46 +64,63 @@ impl Namespaces {
             due.retain(|it| it.link.as_ref().is_some_and(|link| link.discovered == discovered));
             due.retain(|it| call.caller.sees(&it.lineage) && is_wanted(it));
             let deadline = Instant::now() + FOLLOW_TIMEOUT;
-            let follow = |namespace| self.follow_until(namespace, deadline);
+            let follow = |namespace| async move {
+                let _ = self.follow_until(namespace, deadline).await;
+            };
             stream::iter(due).for_each_concurrent(CONCURRENT_FOLDERS, follow).await;
         }
         Ok(())
     }
 
-    /// Leaves a large folder to the background check of health. A failure is only logged.
-    pub(crate) async fn follow_folder_if_small(&self, namespace: &Namespace) -> Result<()> {
-        if namespace.link.is_none() {
-            return Ok(());
-        }
+    /// Returns why the folder can't be read, if so. A large one is left to the background check of health.
+    pub(crate) async fn follow_folder_if_small(&self, namespace: &Namespace) -> Result<Option<Error>> {
+        let Some(link) = &namespace.link else { return Ok(None) };
         let known =
             self.db.entry_names(namespace.id, false, "", MAX_TABLES_OF_SMALL_FOLDER as i64 + 1).await?;
-        if known.len() <= MAX_TABLES_OF_SMALL_FOLDER {
-            self.follow_until(namespace.clone(), Instant::now() + FOLLOW_TIMEOUT).await;
+        if known.len() > MAX_TABLES_OF_SMALL_FOLDER {
+            return self.known_folder_problem(namespace).await;
         }
-        Ok(())
+        // A look at a disk that is gone would forget its tables, and their grants.
+        if let Err(error) = self.discovered_if_mounted(namespace, link).await {
+            return Ok(Some(error));
+        }
+        Ok(self.follow_until(namespace.clone(), Instant::now() + FOLLOW_TIMEOUT).await.err())
     }
 
-    /// After `deadline` the look goes on by itself, and no other is started until it ends.
-    async fn follow_until(&self, namespace: Namespace, deadline: Instant) {
-        let Some(link) = &namespace.link else { return };
+    /// As the background check of health last found it.
+    pub(crate) async fn known_folder_problem(&self, namespace: &Namespace) -> Result<Option<Error>> {
+        if namespace.link.is_none() {
+            return Ok(None);
+        }
+        Ok(self.db.finding(namespace.id, FindingTopic::Folder).await?.problem)
+    }
+
+    /// After `deadline` the look goes on by itself, and no other is started until it ends. It logs its own failure.
+    async fn follow_until(&self, namespace: Namespace, deadline: Instant) -> Result<()> {
+        let Some(link) = &namespace.link else { return Ok(()) };
         let key = (namespace.id, link.area.folder.clone());
+        let slow = || Error::unavailable("The folder is slow to answer, and is still being read");
         if self.late_looks.is_busy(&key) {
-            return;
+            return Err(slow());
         }
         let namespaces = self.clone();
         let mut follow = Box::pin(async move {
-            if let Err(error) = namespaces.follow_folder(&namespace).await {
+            let outcome = namespaces.follow_folder(&namespace).await;
+            if let Err(error) = &outcome {
                 tracing::warn!(namespace = %namespace.name, %error, "cannot look at a followed folder");
             }
+            outcome
         });
-        if timeout_at(deadline, &mut follow).await.is_err()
-            && let Some(turn) = self.late_looks.try_turn(key)
-        {
+        if let Ok(outcome) = timeout_at(deadline, &mut follow).await {
+            return outcome;
+        }
+        if let Some(turn) = self.late_looks.try_turn(key) {
             tokio::spawn(async move {
-                follow.await;
+                let _ = follow.await;
                 drop(turn);
             });
         }
+        Err(slow())
     }
 }
 

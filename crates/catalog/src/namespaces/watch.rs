@@ -23,10 +23,7 @@ impl Namespaces {
     pub async fn check_folder(&self, namespace: Id, examined: &mut BTreeSet<String>) -> Result<()> {
         let Some(namespace) = self.db.namespace_with_id(namespace).await? else { return Ok(()) };
         let Some(link) = &namespace.link else { return Ok(()) };
-        let known = self.discovered_names(&namespace).await?;
-        if !known.is_empty() {
-            refuse_if_unmounted(&linked_folder(link))?;
-        }
+        let known = self.discovered_if_mounted(&namespace, link).await?;
         let store = self.connections.store_of([&link.area]).await?;
         let listed = candidates_in(&store, &link.area.folder).await?;
         let unknown = listed.into_iter().filter(|folder| !known.contains(folder.name()));
@@ -50,13 +47,20 @@ impl Namespaces {
         Ok(())
     }
 
-    /// Each is the name of its folder.
-    async fn discovered_names(&self, namespace: &Namespace) -> Result<HashSet<String>> {
+    /// The folder's name of each table and namespace that was found. Fails if their disk seems to be gone.
+    pub(super) async fn discovered_if_mounted(
+        &self,
+        namespace: &Namespace,
+        link: &FolderLink,
+    ) -> Result<HashSet<String>> {
         let mut names = HashSet::from_iter(self.db.discovered_table_names(namespace.id).await?);
         for child in self.db.namespaces_in(namespace.id, "", i64::MAX).await? {
             if let Some(link) = child.link.filter(|link| link.discovered) {
                 names.insert(link.area.folder.name().to_owned());
             }
+        }
+        if !names.is_empty() {
+            refuse_if_unmounted(&linked_folder(link))?;
         }
         Ok(names)
     }

@@ -6,10 +6,10 @@ use sandur_catalog::{Page, PageRequest};
 use sandur_core::clock::{HOUR_MS, now_ms};
 use sandur_core::error::{Error, ErrorKind, Result, ensure};
 use sandur_core::names::check_plain_name;
-use sandur_state::access::Call;
+use sandur_state::access::{Call, Level};
 use sandur_state::events::{EventType, NewEvent};
 use sandur_state::jobs::{Jobs, Schedule};
-use sandur_state::{Garbage, Id, StoredImport, Warehouse};
+use sandur_state::{Garbage, Id, ImportName, StoredImport, Warehouse};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -159,6 +159,14 @@ impl Imports {
             items.push(self.open(call, warehouse.clone(), stored).await?.details(None)?);
         }
         Ok(Page { items, next_token: page.next_token })
+    }
+
+    /// Of the imports among `ids` that [`Self::list`] would show, in no order. One query.
+    pub async fn names_of(&self, call: &Call, ids: &[Id]) -> Result<Vec<ImportName>> {
+        let mut found = self.db.import_names_among(ids).await?;
+        let caller = &call.caller;
+        found.retain(|it| caller.holds(Level::Manage, &[it.warehouse]) && caller.sees(&[it.connection]));
+        Ok(found)
     }
 
     /// Its copies, and its links to folders, stay as ordinary tables and shortcuts.

@@ -1,6 +1,6 @@
 //! Lists a namespace's tables and views with what a person wants to know of each.
 
-use sandur_core::error::Result;
+use sandur_core::error::{Error, Result};
 
 use super::sql::{Row, sql};
 use super::{Db, Id, Kind};
@@ -11,6 +11,8 @@ pub struct BrowsedEntry {
     pub kind: Kind,
     pub is_linked: bool,
     pub conversion_record: Option<String>,
+    /// What the background check last found wrong with its log or metadata.
+    pub source_problem: Option<Error>,
 }
 
 fn browsed_entry(row: &Row) -> Result<BrowsedEntry> {
@@ -20,6 +22,7 @@ fn browsed_entry(row: &Row) -> Result<BrowsedEntry> {
         kind: Kind::of(row)?,
         is_linked: row.get::<i64>("linked")? != 0,
         conversion_record: row.get("record")?,
+        source_problem: row.json("problem")?,
     })
 }
 
@@ -27,7 +30,8 @@ macro_rules! select_browsed {
     ($which:literal) => {
         concat!(
             "SELECT e.id, e.name, e.kind, CAST(CASE WHEN e.shortcut IS NULL THEN 0 ELSE 1 END AS BIGINT) AS linked, \
-             c.record FROM entries e LEFT JOIN conversions c ON c.entry_id = e.id \
+             c.record, f.problem FROM entries e LEFT JOIN conversions c ON c.entry_id = e.id \
+             LEFT JOIN health_findings f ON f.subject_id = e.id AND f.topic = 'source' \
              WHERE e.namespace_id = $1 AND e.state = 'live' AND e.name > $2 ",
             $which,
             " ORDER BY e.name LIMIT $3"

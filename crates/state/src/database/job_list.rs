@@ -43,8 +43,7 @@ macro_rules! select_jobs {
         concat!(
             "SELECT j.id, j.kind, j.created_by, j.status, j.cancel_requested, j.done, j.total, j.attempt, \
              j.created_at, j.finished_at, c.name AS client_name, \
-             CASE WHEN c.id IS NULL THEN j.arguments END AS arguments, \
-             CASE WHEN j.status <> 'succeeded' THEN j.outcome END AS outcome \
+             j.arguments, CASE WHEN j.status <> 'succeeded' THEN j.outcome END AS outcome \
              FROM jobs j LEFT JOIN clients c ON c.id = j.created_by WHERE ",
             $whose,
             " AND j.id < $2 AND ($3 = '' OR j.kind = $3) AND ($4 = '' OR j.status = $4) \

@@ -1,11 +1,12 @@
 //! The tables whose folders hold the other format too. One replica at a time works on each, under a lease.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use sandur_core::clock::now_ms;
 use sandur_core::error::Result;
 use sandur_storage::Location;
 
+use super::names_by_id::as_keys;
 use super::sql::{Row, sql};
 use super::{Area, Db, Id, Kind, Tx};
 
@@ -35,11 +36,14 @@ impl Db {
 
     /// Those of `tables` that have a mirror.
     pub async fn mirrored_among(&self, tables: &[Id]) -> Result<HashSet<Id>> {
-        // The keys of a JSON object are the one kind of list that both dialects read alike.
-        let given: HashMap<String, ()> = tables.iter().map(|table| (table.to_string(), ())).collect();
         let mirrored = sql("SELECT given.key AS entry_id FROM json_each(json($1)) AS given \
                             WHERE 1 = (SELECT 1 FROM mirrors WHERE mirrors.entry_id = given.key)");
-        Ok(mirrored.json(&given).all(&self.readers, |row| row.id("entry_id")).await?.into_iter().collect())
+        Ok(mirrored
+            .json(&as_keys(tables))
+            .all(&self.readers, |row| row.id("entry_id"))
+            .await?
+            .into_iter()
+            .collect())
     }
 
     pub async fn table_mirrored_in(&self, folder: &Location) -> Result<Option<Id>> {

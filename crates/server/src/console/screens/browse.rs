@@ -4,10 +4,9 @@ use askama::Template;
 use askama::filters::HtmlSafe;
 use sandur_catalog::convert::Status;
 use sandur_catalog::shortcuts::Format;
-use sandur_catalog::{FollowedFolder, NamespaceFacts, NamespaceItem, PageRequest, SearchResultKind};
+use sandur_catalog::{FollowedFolder, NamespaceFacts, NamespaceItem, SearchResultKind};
 use sandur_core::error::Result;
 use sandur_core::names::{Identifier, NamespaceName};
-use sandur_operations::health::Report;
 use sandur_state::Properties;
 use sandur_state::access::{Call, Level};
 
@@ -73,23 +72,24 @@ struct Row {
     url: Url,
     format: Option<Badge>,
     kind: Badge,
-    /// How a table's last conversion went.
-    conversion: Option<Badge>,
-    /// Where to read why it failed.
-    conversion_log: Option<Url>,
+    /// That a table is unreadable, or else how its last conversion went.
+    state: Option<Badge>,
+    /// Where to read what is wrong.
+    cause: Option<Url>,
 }
 
 async fn warehouse(app: App, call: Call, InWarehouse(name): InWarehouse, here: Url) -> Result<Page> {
     let found = app.catalog.namespaces.warehouse(&call, &name).await?;
     let pager = Pager::new(&here, "after");
-    let page = app.catalog.namespaces.list_namespaces(&call, &name, None, &pager.request()?).await?;
-    let linked = app.db.linked_namespaces(found.id).await?;
+    let page = app.catalog.browse_warehouse(&call, &name, &pager.request()?).await?;
     let root = Url::warehouse(&name);
-    let page = page.map(|child| Row::of_namespace(&root, &child, linked.iter().any(|it| it.name == child)));
+    let rows = page.items.into_iter().map(|item| -> Result<Row> {
+        Ok(Row::of_namespace(&root, &NamespaceName::try_from(vec![item.name])?, item.linked))
+    });
     let content = WarehousePage {
         location: found.area.folder.to_string(),
         buttons: Buttons::of_warehouse(&call, &name, call.caller.holds(Level::Manage, &[found.id])),
-        rows: page.items,
+        rows: rows.collect::<Result<Vec<Row>>>()?,
         pager: pager.with_next(page.next_token),
         name,
     };
@@ -106,20 +106,13 @@ async fn namespace(
     let facts = app.catalog.namespaces.facts(&call, &warehouse, &name).await?;
     let pager = Pager::new(&form.action, "after");
     let listing = app.catalog.browse(&call, &warehouse, &name, &pager.request()?).await?;
-    // The listing has what was last found in a folder that can't be read, and doesn't say so.
-    let mut folders = Vec::new();
-    if facts.folder.is_some() {
-        let fewest_tables = PageRequest::always_paged(None, Some(1))?;
-        folders = app.health.report(&call, &warehouse, &fewest_tables).await?.folders;
-        folders.retain(|folder| folder.namespace == name.levels());
-    }
     let root = Url::warehouse(&warehouse);
     let rows = listing.items.into_iter().map(|item| Row::of_item(&root, &name, item));
     let content = NamespacePage {
         name: name.last_level().to_owned(),
         buttons: Buttons::of_namespace(&call, &warehouse, &name, &facts),
         folder: facts.folder,
-        problems: Problems::of_report(&Report { folders, ..Report::default() }, &form)?,
+        problems: Problems::of_folder(listing.problem.as_ref(), &form),
         properties: facts.properties,
         rows: rows.collect::<Result<Vec<Row>>>()?,
         pager: pager.with_next(listing.next_page_token),
@@ -183,7 +176,7 @@ impl Buttons {
 
 impl Row {
     fn new(icon: Icon, name: &str, url: Url, kind: Badge) -> Self {
-        Self { icon, name: name.to_owned(), url, format: None, kind, conversion: None, conversion_log: None }
+        Self { icon, name: name.to_owned(), url, format: None, kind, state: None, cause: None }
     }
 
     fn of_namespace(root: &Url, name: &NamespaceName, is_linked: bool) -> Self {
@@ -205,11 +198,17 @@ impl Row {
             ));
         };
         let url = root.table(&entry);
-        let conversion_log = (item.conversion == Some(Status::Failed)).then(|| url.join("formats"));
+        let has_failed = item.conversion == Some(Status::Failed);
+        let (state, cause) = if item.problem.is_some() {
+            (Some(Badge::new("Unreadable table", Tone::Bad)), Some(url.clone()))
+        } else {
+            let badge = item.conversion.and_then(|status| conversion_badge(format, status));
+            (badge, has_failed.then(|| url.join("formats")))
+        };
         Ok(Self {
             format: Some(Badge::of_format(format)),
-            conversion: item.conversion.and_then(|status| conversion_badge(format, status)),
-            conversion_log,
+            state,
+            cause,
             ..Self::new(Icon::Table, &entry.name, url, Badge::of_kind(kind, item.linked))
         })
     }

@@ -48,7 +48,7 @@ async fn show(app: App, call: Call, Named(id): Named, form: Form) -> Result<Page
     let mut job = app.jobs.get(&call, id).await?;
     let has_failed_conversions = job.kind == "convert"
         && matches!(&job.outcome, Some(Ok(counts)) if counts["failed"].as_u64().is_some_and(|failed| failed > 0));
-    let subject = JobSubjects::new(&app, &call).await?.of(&job).await?;
+    let subject = JobSubjects::read(&app, &call, &[&job]).await?.of(&job);
     let (result, failure) = match job.outcome.take() {
         Some(Ok(result)) if !result.is_null() => (Some(JsonView::new(&result)), None),
         Some(Err(error)) => (None, Some(Failure::new(error, ""))),

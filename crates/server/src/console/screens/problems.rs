@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use askama::Template;
 use askama::filters::HtmlSafe;
-use sandur_core::error::Result;
+use sandur_core::error::{Error, Result};
 use sandur_core::names::{Identifier, NamespaceName};
 use sandur_operations::health::{Problem, ProblemKind, RemedyAction, Report};
 use serde_json::json;
@@ -65,6 +65,13 @@ impl Problems {
     pub fn of_table(warehouse: &str, table: &Identifier, problems: &[Problem], form: &Form) -> Problems {
         let page = Url::warehouse(warehouse).table(table);
         let rows = problems.iter().map(|problem| Row::new(problem, &page, &form.action)).collect();
+        Self { rows, ..Self::none(form) }
+    }
+
+    /// `error` says why the folder that this page shows can't be read.
+    pub fn of_folder(error: Option<&Error>, form: &Form) -> Self {
+        let problem = error.map(|error| Problem::of(ProblemKind::UnreadableFolder, error));
+        let rows = problem.iter().map(|problem| Row::new(problem, &form.action, &form.action)).collect();
         Self { rows, ..Self::none(form) }
     }
 

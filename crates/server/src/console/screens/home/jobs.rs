@@ -4,10 +4,10 @@ use askama::Template;
 use askama::filters::HtmlSafe;
 use sandur_catalog::{EntryType, PageRequest};
 use sandur_core::clock::now_ms;
-use sandur_core::error::{Error, ErrorKind, Result};
+use sandur_core::error::{Error, Result};
 use sandur_core::names::Identifier;
 use sandur_state::access::{Call, Level};
-use sandur_state::{Id, JobFilter, JobStatus, ListedJob};
+use sandur_state::{Id, Job, JobFilter, JobStatus, ListedJob};
 
 use super::filtering::{self, Found, filtered_page};
 use super::job_subjects::JobSubjects;
@@ -22,7 +22,6 @@ use crate::console::parts::{Badge, Pager};
 use crate::console::{assets, filters};
 use crate::routes::{Route, get};
 
-/// Fewer than in other lists, since each job's subject is looked up.
 const JOBS_PER_PAGE: u64 = 25;
 const JOBS_ON_HOME: usize = 5;
 
@@ -136,16 +135,11 @@ impl RunningJobs {
 }
 
 async fn rows_of(app: &App, call: &Call, listed: Vec<ListedJob>, back: &Url) -> Result<Vec<Row>> {
-    let subjects = JobSubjects::new(app, call).await?;
+    let jobs: Vec<&Job> = listed.iter().map(|listed| &listed.job).collect();
+    let subjects = JobSubjects::read(app, call, &jobs).await?;
     let mut rows = Vec::new();
     for ListedJob { job, actor } in listed {
-        let whole = match app.jobs.get(call, job.id).await {
-            Ok(whole) => whole,
-            // Old jobs are deleted in the background.
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            Err(error) => return Err(error),
-        };
-        let subject = subjects.of(&whole).await?;
+        let subject = subjects.of(&job);
         let failure = job.outcome.and_then(Result::err);
         rows.push(Row {
             title: label(&job.kind),
