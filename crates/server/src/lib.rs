@@ -80,6 +80,8 @@ pub struct Services {
     pub bodies: BodyMemory,
     pub answers: AnswerMemory,
     pub max_body_bytes: usize,
+    /// How long a dropped table can be restored, which the console says before a drop.
+    pub undrop_seconds: u32,
     pub gateway: GatewayAddress,
     /// Everyone is an administrator, and only requests meant for this machine are served.
     pub no_auth: bool,

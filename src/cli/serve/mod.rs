@@ -164,6 +164,7 @@ pub(super) async fn run(flags: Flags) -> Result<()> {
         answers: AnswerMemory::new(budget.answers),
         rate_limit: RateLimit::new(flags.max_caller_rate),
         max_body_bytes: flags.max_body_bytes,
+        undrop_seconds: flags.undrop_seconds,
         gateway: gateway_address,
         no_auth: flags.no_auth,
     });

@@ -1,5 +1,6 @@
 //! The console over plain HTTP. What takes a real browser is in `tests/engines/console`.
 
+mod actions;
 mod every_route;
 mod forms;
 mod pages;

@@ -22,6 +22,7 @@ macro_rules! assets {
 }
 
 assets! {
+    ACTIONS_CSS "actions.css",
     BASE_CSS "base.css",
     COMPONENTS_CSS "components.css",
     CONSOLE_JS "console.js",

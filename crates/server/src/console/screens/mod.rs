@@ -1,5 +1,6 @@
 //! The screens. Each has its routes, its handlers and its templates' types in one module.
 
+mod actions;
 mod browse;
 mod columns;
 mod job;
@@ -19,6 +20,7 @@ use crate::routes::{Route, get};
 pub(crate) fn routes() -> Vec<Route> {
     [
         vec![get("/console/", warehouses::list), get("/console/{*rest}", no_such_page)],
+        actions::routes(),
         browse::routes(),
         job::routes(),
         namespaces::routes(),
