@@ -4,8 +4,6 @@ mod admin;
 mod answers;
 mod audit;
 mod body;
-// Its toolkit is ahead of its screens. Remove this, and what is then unused, once they are all there.
-#[allow(dead_code)]
 mod console;
 mod error;
 mod extract;
@@ -80,6 +78,8 @@ pub struct Services {
     pub bodies: BodyMemory,
     pub answers: AnswerMemory,
     pub max_body_bytes: usize,
+    /// How long a dropped table can be restored, which the console says before a drop.
+    pub undrop_seconds: u32,
     pub gateway: GatewayAddress,
     /// Everyone is an administrator, and only requests meant for this machine are served.
     pub no_auth: bool,

@@ -24,6 +24,7 @@ macro_rules! assets {
 assets! {
     ADMIN_CSS "admin.css",
     ADD_DATA_CSS "add_data.css",
+    ACTIONS_CSS "actions.css",
     BASE_CSS "base.css",
     COMPONENTS_CSS "components.css",
     CONSOLE_JS "console.js",

@@ -2,6 +2,7 @@
 
 mod admin;
 mod api_fields;
+mod actions;
 mod browse;
 mod columns;
 mod home;
@@ -29,11 +30,12 @@ use crate::routes::{Route, get};
 pub(crate) fn routes() -> Vec<Route> {
     [
         vec![get("/console/{*rest}", no_such_page)],
+        actions::routes(),
         admin::routes(),
         browse::routes(),
-        imports::routes(),
-        home::routes(),
         connections::routes(),
+        home::routes(),
+        imports::routes(),
         job::routes(),
         link::routes(),
         namespaces::routes(),
