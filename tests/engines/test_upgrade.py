@@ -6,16 +6,17 @@ from contextlib import closing
 
 import pytest
 
-from harness import manual
+from harness import manual, paths
 from harness.clients import pyiceberg_catalog, read_delta
 from harness.delta_readers import Endpoint, mirror_route
 from harness.paths import CHECKOUT
 from harness.process import wait_until
 from harness.sandur import WAREHOUSE, table_path
-from upgrade import left_out
-from upgrade.checks import Checks, assert_rows, check_everything, field_ids, local
+from upgrade import left_out, monitoring, upkeep
+from upgrade.checks import Checks, assert_rows, field_ids, local
 from upgrade.commands import run_documented
-from upgrade.site import ARCHIVES, DATA, PAUSED, Site
+from upgrade.everything import check_everything
+from upgrade.site import ARCHIVES, DATA, PAUSED, Site, now_ms
 
 TEN_YEARS_MS = 3653 * 86_400_000
 
@@ -31,13 +32,22 @@ def site(minio, start_sandur):
         yield site
 
 
+def test_this_version_has_its_archives():
+    for name in ("sqlite", "postgres"):
+        assert (ARCHIVES / paths.binary_version() / f"{name}.tar.xz").exists(), "Run tests/upgrade/make"
+
+
 def test_the_data_folder(site, release):
     site.unpack(release / "sqlite.tar.xz")
+    if site.is_since("0.2.0"):
+        upkeep.check_recovery(site)
     check_everything(site)
 
 
 def test_the_dump(site, release, postgres):
     site.unpack(release / "postgres.tar.xz", postgres.new_database())
+    if site.is_since("0.2.0"):
+        upkeep.check_recovery(site)
     check_everything(site)
 
 
@@ -75,7 +85,8 @@ def test_the_data_folder_backed_up_while_it_runs_and_restored(site, release, tmp
 
 def test_after_ten_years_what_has_expired_goes_and_the_tables_stay(site, release):
     site.unpack(release / "sqlite.tar.xz", age_ms=TEN_YEARS_MS)
-    checks = Checks(site, site.start("--translation-grace-seconds=1"))
+    # These flags also set how often expired things are looked for.
+    checks = Checks(site, site.start("--translation-grace-seconds=1", "--event-retention-seconds=1"))
     server, analyst = checks.server, site.facts["analyst"]
     # Housekeeping comes to dropped tables last.
     wait_until(lambda: not local(site.facts["dropped"]["doomed"]["location"]).exists(), "the purge")
@@ -87,6 +98,12 @@ def test_after_ten_years_what_has_expired_goes_and_the_tables_stay(site, release
         401,
     ]
     checks.rows_are(site.facts["rows"])
+    long_ago = now_ms() - TEN_YEARS_MS // 2
+    for table in ("console_sessions", "conversion_runs", "retirements"):
+        assert not site.values(f"SELECT 1 FROM {table} WHERE expires_at < {long_ago}"), table
+    assert not site.values("SELECT 1 FROM garbage WHERE contents LIKE '%unpublished%'")
+    if site.is_since("0.2.0"):
+        monitoring.check_events_have_expired(checks)
 
 
 def test_tables_keep_their_field_ids_and_gain_the_columns_that_were_left_out(site):

@@ -1,6 +1,7 @@
 """Where the checkout, the installed tools and the binary under test are."""
 
 import os
+import subprocess
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[3]
@@ -12,6 +13,10 @@ def cache() -> Path:
 
 def binary() -> Path:
     return _from_environment("SANDUR_BINARY")
+
+
+def binary_version() -> str:
+    return subprocess.check_output([binary(), "--version"], text=True).split()[-1]
 
 
 def _from_environment(name: str) -> Path:

@@ -2,4 +2,6 @@
 
 import pytest
 
-pytest.register_assert_rewrite("upgrade.checks")
+pytest.register_assert_rewrite(
+    "upgrade.checks", "upgrade.formats", "upgrade.mirrors", "upgrade.monitoring", "upgrade.sign_ins", "upgrade.upkeep"
+)

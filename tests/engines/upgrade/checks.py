@@ -1,7 +1,6 @@
 """What must hold of a stored catalog, whichever release made it and however it got here."""
 
 import json
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -16,30 +15,11 @@ from harness.process import wait_until
 from harness.rows import assert_same_rows
 from harness.sandur import WAREHOUSE, Sandur, table_path
 from upgrade import exchanges, sources
-from upgrade.site import BUCKET, PAUSED, Site
+from upgrade.site import BUCKET, Site
 
 V1 = "/v1/default"
 # The fields of a conversion log that are about the source, and not about the attempt.
 OF_THE_SOURCE = ("namespace", "name", "gateway-path", "source-version", "converted-version", "error")
-
-
-def check_everything(site: Site) -> Sandur:
-    """Returns the server, still running."""
-    paused = Checks(site, site.start(PAUSED))
-    paused.answers_are_the_same()
-    paused.credentials_sign_in()
-    paused.a_plan_goes_on()
-    paused.server.stop()
-
-    checks = Checks(site, site.start())
-    checks.rows_are(site.facts["rows"])
-    checks.waiting_work_gets_done()
-    checks.a_staged_table_commits_and_a_dropped_one_comes_back()
-    checks.delta_as_iceberg_goes_on()
-    checks.a_large_delta_table_finds_its_files_by_the_stored_index()
-    checks.iceberg_as_delta_goes_on()
-    checks.imports_go_on()
-    return checks.server
 
 
 def local(location: str) -> Path:
@@ -100,8 +80,7 @@ class Checks:
     def a_plan_goes_on(self) -> None:
         """Only on the release that made it."""
         plan, route = self.facts["plan"], f"{V1}/{table_path('sales.eu.events')}/tasks"
-        version = subprocess.check_output([paths.binary(), "--version"], text=True).split()[-1]
-        if version != self.facts["version"]:
+        if paths.binary_version() != self.facts["version"]:
             assert self.server.request("POST", route, {"plan-task": plan["plan-tasks"][0]}).status_code == 404
             return
         pages = [plan]
@@ -179,10 +158,13 @@ class Checks:
         assert_rows(table.scan().to_arrow(), [*rows, new], name)
         assert_rows(table.scan(snapshot_id=before["current-snapshot-id"]).to_arrow(), rows, f"{name} as it was")
 
+        assert_rows(self.iceberg_mirror(name).scan().to_arrow(), [*rows, new], f"the mirror of {name}")
+
+    def iceberg_mirror(self, name: str) -> StaticTable:
+        """Brought up to date."""
         mirror = self.server.call("PUT", mirror_route(name))
-        file = f"s3://{BUCKET}/delta/metadata/v{mirror['version']}.metadata.json"
-        mirrored = StaticTable.from_metadata(file, self.catalog.properties)
-        assert_rows(mirrored.scan().to_arrow(), [*rows, new], f"the mirror of {name}")
+        file = f"{mirror['location']}/metadata/v{mirror['version']}.metadata.json"
+        return StaticTable.from_metadata(file, self.catalog.properties)
 
     def a_large_delta_table_finds_its_files_by_the_stored_index(self) -> None:
         name, many = "many.files", self.facts["many"]

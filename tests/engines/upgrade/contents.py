@@ -1,11 +1,10 @@
 """Fills a catalog with one of everything that is stored, and notes in `site.facts` what must hold of it.
 
-Whatever a release begins to store belongs here. `checks` runs on the catalogs of all releases, so a new check there
-must depend on a new fact.
+Whatever a release begins to store belongs here, or beside its check in a module that `fill` calls. `everything` runs
+the checks on the catalogs of all releases, so a new check must name the release since which it holds.
 """
 
 import json
-import subprocess
 from contextlib import closing
 from typing import Any
 
@@ -14,100 +13,97 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from deltalake import write_deltalake
 
-from harness import paths
 from harness.clients import DuckDb
 from harness.process import wait_until
-from harness.sandur import ADMIN_SECRET, WAREHOUSE, table_path
-from upgrade import exchanges, peers, sources
+from harness.sandur import WAREHOUSE, table_path
+from upgrade import formats, mirrors, monitoring, peers, sign_ins, sources, upkeep
+from upgrade.recorder import (
+    ADMIN,
+    CENTURY,
+    COLUMNS,
+    DAY,
+    HOUR,
+    ODD_NAME,
+    ROWS,
+    SCHEMA,
+    V1,
+    Recorder,
+    admin_path,
+    identifier,
+)
 from upgrade.site import BUCKET, LAKE, PAUSED, Site
 
-ADMIN, V1 = "/admin/v1", "/v1/default"
-ODD_NAME = "冰 'q' \"d\" \\ %;--"
-SCHEMA = {"type": "struct", "schema-id": 0, "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
-ROWS = [{"id": 1, "name": "one"}, {"id": 2, "name": ODD_NAME}, {"id": 3, "name": "three"}]
-HOUR, DAY, CENTURY = 3600, 86400, 100 * 365 * 86400
 
-
-def admin_path(table: str) -> str:
-    return f"{WAREHOUSE}/{table_path(table)}"
-
-
-def identifier(table: str) -> dict[str, Any]:
-    *namespace, name = table.split(".")
-    return {"namespace": namespace, "name": name}
-
-
-class Contents:
+class Contents(Recorder):
     def __init__(self, site: Site) -> None:
-        self.site, self.facts = site, site.facts
-        version = subprocess.check_output([paths.binary(), "--version"], text=True).split()[-1]
-        self.facts.update({"version": version, "admin": f"admin:{ADMIN_SECRET}", "rows": {}, "jobs": {}})
-        self.exchanges: list[dict[str, Any]] = []
         (LAKE / "mounted").mkdir(parents=True)
-        flags = (f"--mount=lake={LAKE}/mounted", f"--token-lifetime-seconds={CENTURY}")
-        self.server = site.start(*flags, admin_secret=ADMIN_SECRET)
+        # The short time to undrop makes housekeeping run, which notes the time for `sandur recover`.
+        super().__init__(site, f"--mount=lake={LAKE}/mounted", "--undrop-seconds=1")
 
     def fill(self) -> None:
+        site = self.site
         self.connections()
         self.managed_tables()
         self.views_and_functions()
+        wait_until(lambda: site.values("SELECT value FROM settings WHERE name = 'served-at'"), "housekeeping")
+        self.server.stop()
+        site.run("rotate-key")
+
+        self.server = site.start(f"--token-lifetime-seconds={CENTURY}")
+        self.finished_work()
+        self.server.stop()
+        upkeep.store_answer_to_recovery(site)
+
+        self.server = site.start(*monitoring.ONE_HEALTH_PASS)
+        monitoring.wait_for_findings(self)
+        self.server.stop()
+
+        self.server = site.start(PAUSED)
+        formats.crash_during_conversions(self)
+
+        self.server = site.start(PAUSED, "--plan-page-files=1")
+        self.unfinished_work()
+        self.note_answers()
+        monitoring.store_audit_records(self)
+        monitoring.store_events(self)
+        self.server.stop()
+
+    def finished_work(self) -> None:
+        monitoring.store_failed_subscriptions(self)
         self.access()
+        sign_ins.store_roles_of_people(self)
+        sign_ins.store_console_sessions(self)
+        sign_ins.store_own_key(self)
         self.delta_tables()
+        self.large_delta_table()
         self.iceberg_folders()
         self.imports()
         self.finished_jobs()
+        formats.store_repaired_copies(self)
+        formats.store_patch_of_a_landed_file(self)
+        formats.store_commits_of_an_iceberg_engine(self)
+        formats.store_followed_folder(self)
+        formats.store_served_versions(self)
+        mirrors.store_adopted_table(self)
+        mirrors.store_failed_and_stopped_mirrors(self)
+        upkeep.store_files_that_vacuum_must_keep(self)
+        upkeep.store_rollbacks(self)
+        upkeep.store_races_and_protection(self)
+        upkeep.store_traces_for_recovery(self)
         self.dropped_tables()
-        self.server.stop()
-        self.server = self.site.start(PAUSED, "--plan-page-files=1")
-        self.unfinished_work()
-        self.note_answers()
-        self.server.stop()
+        monitoring.store_subjects_of_health(self)
+        monitoring.wait_for_failed_subscriptions(self)
 
-    def change(self, method: str, path: str, body: Any = None, *, status: int | None = None) -> Any:
-        """Leaves a receipt, or for rows a record of the key, which a repeat must find."""
-        headers = {} if "producer=" in path else {"Idempotency-Key": f"key-{len(self.exchanges)}"}
-        exchange = {
-            "method": method,
-            "path": path,
-            "body": None if body is None else json.dumps(body),
-            "headers": headers,
-        }
-        answer = exchanges.send(self.server, exchange)
-        assert answer.status_code == status if status else answer.ok, f"{method} {path}: {answer.text}"
-        self.exchanges.append({**exchange, "first-status": answer.status_code})
-        return answer.json() if answer.content else None
-
-    def watch(self, *routes: str) -> None:
-        self.exchanges += [{"method": "GET", "path": route, "body": None, "headers": {}} for route in routes]
-
-    def note_answers(self) -> None:
-        for table in self.facts["rows"]:
-            if not table.startswith("lake."):  # Unpacked, these are translated anew.
-                self.watch(f"{V1}/{table_path(table)}")
-        for exchange in self.exchanges:
-            answer = exchanges.send(self.server, exchange)
-            first_status = exchange.pop("first-status", 200)
-            assert answer.status_code == first_status, f"{exchange}: {answer.text}"
-            exchange["answer"] = exchanges.lasting_part(answer)
-        self.facts["exchanges"] = self.exchanges
-
-    def job(self, path: str, body: Any = None, status: str = "succeeded") -> Any:
-        job = self.change("POST", f"{path}?wait=true", body)
-        assert job["status"] == status, job
-        self.watch(f"{ADMIN}/jobs/{job['id']}")
-        return job
-
-    def post_rows(self, table: str, rows: list[dict[str, Any]], query: str = "") -> None:
-        self.change("POST", f"{admin_path(table)}/rows?{query}", rows)
-        self.facts["rows"].setdefault(table, []).extend(rows)
-
-    def new_table(self, table: str, query: str = "") -> None:
-        self.post_rows(table, ROWS[:2], f"columns=id:long,name:string&{query}")
-        self.post_rows(table, ROWS[2:])
-
-    def link(self, table: str, location: str, **options: Any) -> None:
-        options = {name.replace("_", "-"): value for name, value in options.items()}
-        self.change("POST", f"{WAREHOUSE}/shortcuts", {**identifier(table), "location": location, "options": options})
+    def unfinished_work(self) -> None:
+        monitoring.store_waiting_subscription(self)
+        self.waiting_jobs()
+        formats.queue_fingerprint_from_kept_sums(self)
+        mirrors.queue_adoption(self)
+        mirrors.queue_end_of_mirror(self)
+        upkeep.queue_vacuum(self)
+        upkeep.queue_rollback(self)
+        scan = {"filter": {"type": "gt", "term": "id", "value": 9}, "stats-fields": ["id"]}
+        self.facts["plan"] = self.server.call("POST", f"{V1}/{table_path('sales.eu.events')}/plan", scan)
 
     def connections(self) -> None:
         key = rsa.generate_private_key(65537, 2048).private_bytes(
@@ -127,6 +123,9 @@ class Contents:
         }
         for name, connection in settings.items():
             self.change("POST", f"{ADMIN}/connections", {"name": name, **connection})
+        encrypted = {"endpoint": peers.URL, **s3, "encryption": "sse-kms", "kms-key-id": "key-1"}
+        untested = {"name": "untested", "url": "s3://unlisted-bucket", "generate-in": "table", "s3": encrypted}
+        self.change("POST", f"{ADMIN}/connections?skip-test=true", untested)
         self.change("POST", f"{ADMIN}/warehouses", {"name": "second", "location": (LAKE / "second").as_uri()})
         self.watch(f"{ADMIN}/connections", f"{ADMIN}/warehouses")
         self.watch(*(f"{ADMIN}/connections/{name}/files" for name in ("s3", "azure", "gcs")))
@@ -138,7 +137,7 @@ class Contents:
         self.change("POST", f"{V1}/namespaces/sales/properties", {"updates": {"owner": "me"}, "removals": ["none"]})
         self.watch(f"{V1}/namespaces", f"{V1}/namespaces?parent=sales", f"{V1}/namespaces/sales")
 
-        # As Delta, this has deletion vectors and column mapping.
+        # As Delta, this has deletion vectors and a patch for the renamed column.
         rows = pa.Table.from_pylist(ROWS)
         self.site.catalog(self.server).create_table("sales.orders", rows.schema).append(rows)
         self.server.conversion("sales.orders")
@@ -149,11 +148,9 @@ class Contents:
         self.facts["rows"]["sales.orders"] = [{"id": row["id"], "title": row["name"]} for row in ROWS[1:]]
         self.change("PUT", f"{admin_path('sales.orders')}/mirror", {"poll-seconds": HOUR})
 
-        # And this has partitions and a checkpoint.
+        # And this has a checkpoint.
         for number in range(11):
-            self.post_rows(
-                "sales.eu.events", [{"id": number, "name": "a"}], "columns=id:long,name:string&partition-by=name"
-            )
+            self.post_rows("sales.eu.events", [{"id": number, "name": "a"}], f"{COLUMNS}&partition-by=name")
             self.server.conversion("sales.eu.events")
         self.post_rows("sales.eu.events", [{"id": 11, "name": "a"}], "producer=sensor&sequence=7")
         self.facts["as-delta"] = {name: self.server.conversion(name) for name in ("sales.orders", "sales.eu.events")}
@@ -230,6 +227,7 @@ class Contents:
                 location, pa.Table.from_pylist(ROWS), mode="overwrite", schema_mode="overwrite", storage_options=options
             )
             self.facts["rows"][name] = list(ROWS)
+        self.delta_on_disk.add("lake.dbo.delta")
         # The log sets no retention for transactions, so the key's record never expires.
         self.post_rows("linked.delta", [{"id": 4, "name": "four"}])
         self.change("PUT", f"{admin_path('linked.delta')}/mirror", {"poll-seconds": HOUR})
@@ -246,6 +244,11 @@ class Contents:
         self.watch(f"{WAREHOUSE}/conversions", f"{WAREHOUSE}/shortcuts")
         self.watch(*(f"{admin_path(name)}/mirror" for name in ("linked.delta", "sales.orders")))
 
+    def large_delta_table(self) -> None:
+        sources.write_many(self.site.minio)
+        self.link("many.files", f"s3://{BUCKET}/many", extra_roots=[sources.MANY_FOLDER.as_uri()])
+        self.facts["many"] = {"files": sources.MANY_FILES, "metadata": self.server.load("many.files")["metadata"]}
+
     def iceberg_folders(self) -> None:
         for name in ("folder", "remote"):
             sources.write_iceberg(LAKE / name, ROWS)
@@ -254,12 +257,16 @@ class Contents:
         self.facts["rows"].update({"linked.folder": ROWS, "linked.pinned": ROWS})
 
     def imports(self) -> None:
-        sign_in = {"type": "oauth2", "client-id": "id", "client-secret": peers.SECRET}
+        sign_in = {"type": "oauth2", "client-id": "id", "client-secret": peers.SECRET, "audience": "old"}
+        keys = {"access-key-id": "id", "secret-access-key": "key", "session-token": peers.SECRET}
+        sigv4 = {"type": "sigv4", "service": "s3tables", "region": "eu-north-1", **keys}
+        signed = {"connection": "disk", "catalog": {"url": f"{peers.URL}/signed", "sign-in": sigv4}}
         catalog = {"url": f"{peers.URL}/catalog", "headers": {"Realm": peers.SECRET}, "sign-in": sign_in}
         remote, delta = {"namespace": ["old"], "name": "remote"}, {"folder": "delta", "as": "of-delta"}
         scheduled = {"connection": "disk", "catalog": catalog, "limits": "strict", "schedule": {"every-seconds": DAY}}
         for name, settings, table, mode in (
             ("links", scheduled, remote, "link"),
+            ("signed", signed, {**remote, "as": "signed"}, "link"),
             ("copies", {"connection": "bucket", "limits": {"rows": 1000}}, delta, "copy"),
         ):
             route = f"{WAREHOUSE}/imports/{name}"
@@ -267,12 +274,17 @@ class Contents:
             review = self.change("POST", f"{route}/review", {"tables": [table]})
             self.job(f"{route}/run", {"review-id": review["review-id"], "namespace": ["imported"], "mode": mode})
             self.watch(route)
+        vended = {"name": "vended", "connection": "untested", "catalog": {**catalog, "vended-credentials": True}}
+        self.change("POST", f"{WAREHOUSE}/imports", vended)
+        self.watch(f"{WAREHOUSE}/imports/vended")
+        self.facts["rows"]["imported.signed"] = ROWS
         refused = self.change("POST", f"{WAREHOUSE}/imports/copies/review", {"tables": [{"folder": "refused"}]})
         self.facts["refused-review"] = refused
         self.facts["rows"].update({"imported.remote": ROWS, "imported.of-delta": self.facts["rows"]["linked.delta"]})
 
     def finished_jobs(self) -> None:
-        self.new_table("upkeep.tidy")
+        self.post_rows("upkeep.tidy", ROWS[:2], COLUMNS)
+        self.post_rows("upkeep.tidy", ROWS[2:])
         self.job(f"{admin_path('upkeep.tidy')}/optimize", {"cluster-by": ["id"]})
         self.job(f"{admin_path('upkeep.tidy')}/vacuum", {"dry-run": True})
         self.change(
@@ -304,26 +316,24 @@ class Contents:
 
     def dropped_tables(self) -> None:
         for name, purge in (("dropped", "false"), ("doomed", "true"), ("purged", "true")):
-            self.server.call("POST", f"{admin_path(f'sales.{name}')}/rows?columns=id:long,name:string", ROWS)
+            self.post_unnoted(f"sales.{name}", ROWS, COLUMNS)
             self.server.conversion(f"sales.{name}")
             self.change("DELETE", f"{V1}/{table_path(f'sales.{name}')}?purgeRequested={purge}")
         listed = self.server.call("GET", f"{WAREHOUSE}/dropped-tables")["dropped-tables"]
         self.facts["dropped"] = {table["name"]: {**table, "rows": ROWS} for table in listed}
         self.watch(f"{WAREHOUSE}/dropped-tables")
 
-    def unfinished_work(self) -> None:
-        def queue(path: str, body: Any, result: Any, **options: Any) -> None:
-            self.facts["jobs"][self.server.call("POST", path, body, **options)["id"]] = result
-
+    def waiting_jobs(self) -> None:
+        queue = self.queue
         for name in ("optimized", "vacuumed"):
-            self.server.call("POST", f"{admin_path(f'queued.{name}')}/rows?columns=id:long,name:string", ROWS[:1])
-            self.server.call("POST", f"{admin_path(f'queued.{name}')}/rows", ROWS[1:])
+            self.post_unnoted(f"queued.{name}", ROWS[:1], COLUMNS)
+            self.post_unnoted(f"queued.{name}", ROWS[1:])
         queue(f"{admin_path('queued.optimized')}/optimize", {"rewrite-all": True}, {"after": {"data-files": 1}})
         queue(f"{admin_path('queued.vacuumed')}/vacuum", {"retention-seconds": 3 * DAY}, {"retention-seconds": 3 * DAY})
-        queue(f"{WAREHOUSE}/conversions", {"namespace": ["imported"]}, {"succeeded": 2, "failed": 0})
+        queue(f"{WAREHOUSE}/conversions", {"namespace": ["imported"]}, {"succeeded": 3, "failed": 0})
+        queue(f"{WAREHOUSE}/conversions", {"namespace": ["linked"], "table": "folder"}, {"succeeded": 1, "failed": 0})
         as_analyst = {"Authorization": f"Bearer {self.facts['analyst']['tokens']['lasting']}"}
-        from_kept_sums = {"hash": self.fingerprint["hash"], "files-hashed": 0, "files-reused": 1}
-        queue(f"{admin_path('sales.orders')}/fingerprint", None, from_kept_sums, headers=as_analyst)
+        queue(f"{admin_path('sales.orders')}/fingerprint", None, {"hash": self.fingerprint["hash"]}, headers=as_analyst)
         unchanged = {"verdict": "no-new-data", "previous": {"id": self.facts["finished-job"], "verdict": "fail-count"}}
         queue(f"{WAREHOUSE}/comparisons", {**self.comparison, "only-if-changed": True}, unchanged)
 
@@ -331,15 +341,8 @@ class Contents:
         review = self.change("POST", f"{WAREHOUSE}/imports/later/review", {"tables": [{"folder": "folder"}]})
         run = {"review-id": review["review-id"], "namespace": ["queued"]}
         queue(f"{WAREHOUSE}/imports/later/run", run, {"tables": [{"status": "copied"}]})
-        self.facts["rows-after-jobs"] = dict.fromkeys(("queued.optimized", "queued.vacuumed", "queued.folder"), ROWS)
+        self.facts["rows-after-jobs"] |= dict.fromkeys(("queued.optimized", "queued.vacuumed", "queued.folder"), ROWS)
 
         cancelled = self.change("POST", f"{admin_path('upkeep.tidy')}/fingerprint")["id"]
         self.change("DELETE", f"{ADMIN}/jobs/{cancelled}")
         self.change("DELETE", f"{WAREHOUSE}/dropped-tables/{self.facts['dropped']['purged']['id']}")
-
-        sources.write_many(self.site.minio)
-        self.link("many.files", f"s3://{BUCKET}/many", extra_roots=[sources.MANY_FOLDER.as_uri()])
-        self.facts["many"] = {"files": sources.MANY_FILES, "metadata": self.server.load("many.files")["metadata"]}
-
-        scan = {"filter": {"type": "gt", "term": "id", "value": 9}, "stats-fields": ["id"]}
-        self.facts["plan"] = self.server.call("POST", f"{V1}/{table_path('sales.eu.events')}/plan", scan)

@@ -16,18 +16,20 @@ def send(server: Sandur, exchange: dict[str, Any]) -> requests.Response:
     )
 
 
-def lasting_part(answer: requests.Response) -> dict[str, Any]:
+def lasting_part(answer: requests.Response, without: tuple[str, ...] = ()) -> dict[str, Any]:
     """Of a refusal, only the type."""
     if not answer.ok:
         return {"status": answer.status_code, "body": answer.json()["error"]["type"]}
-    return {"status": answer.status_code, "body": _lasting(answer.json()) if answer.content else None}
+    body = without_fields(answer.json(), _VARYING + without) if answer.content else None
+    return {"status": answer.status_code, "body": body}
 
 
-def _lasting(value: Any) -> Any:
-    """Without the database's times, which unpacking moves."""
+def without_fields(value: Any, names: tuple[str, ...]) -> Any:
+    """At any depth. The database's times go too, since unpacking moves them."""
     if isinstance(value, dict):
-        return {key: _lasting(item) for key, item in value.items() if key not in _VARYING and not key.endswith("-at")}
-    return [_lasting(item) for item in value] if isinstance(value, list) else value
+        kept = (key for key in value if key not in names and not key.endswith("-at"))
+        return {key: without_fields(value[key], names) for key in kept}
+    return [without_fields(item, names) for item in value] if isinstance(value, list) else value
 
 
 def fields_of(expected: Any, actual: Any) -> Any:

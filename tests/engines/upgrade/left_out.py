@@ -91,6 +91,7 @@ def make(minio: Minio, start_sandur: Callable[..., Sandur]) -> None:
         site.facts["admin"] = server.credential
         site.facts["field-ids"] = {name: field_ids(server.load(name)["metadata"]) for name in DELTA_ROWS}
         server.stop()
+        site.gather()
         site.pack(ARCHIVE)
 
 

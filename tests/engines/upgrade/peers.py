@@ -1,4 +1,5 @@
-"""One server that plays what a stored catalog signs in to: a remote catalog, and an empty store of each cloud.
+"""One server that plays what a stored catalog signs in to: remote catalogs, an OIDC provider, the receiver of
+webhooks, and an empty store of each cloud.
 
 It lets in only those who show the right secret, which is how a test knows that a sealed one was opened.
 """
@@ -7,10 +8,16 @@ import base64
 import errno
 import json
 import threading
+import time
+from email.message import Message
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
+
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from harness.process import wait_until
 
@@ -18,6 +25,10 @@ from harness.process import wait_until
 ADDRESS = ("127.0.0.1", 28181)
 URL = "http://{}:{}".format(*ADDRESS)
 SECRET = "secret-of-the-peers"
+ISSUER = f"{URL}/oidc"
+OIDC_FLAGS = [f"--oidc-issuer={ISSUER}", "--oidc-audience=sandur", "--oidc-client-id=console"]
+PERSON_NAME = "kari.nordmann"
+PERSON = {"sub": "person-1", "preferred_username": PERSON_NAME, "roles": ["/Data Engineers"]}
 
 
 def newest_metadata(table: Path) -> Path:
@@ -30,7 +41,13 @@ class Peers:
     def __init__(self, table: Path) -> None:
         self._server = wait_until(_bind, f"{URL} to be free", 300)
         self._server.table = table
+        # The headers and body of each webhook that was accepted.
+        self.deliveries: list[tuple[Message, str]] = []
+        self._server.deliveries = self.deliveries
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+
+    def access_token(self) -> str:
+        return self._server.access_token()
 
     def close(self) -> None:
         self._server.shutdown()
@@ -39,6 +56,20 @@ class Peers:
 
 class _Server(ThreadingHTTPServer):
     table: Path
+    deliveries: list[tuple[Message, str]]
+
+    @cached_property
+    def key(self) -> rsa.RSAPrivateKey:
+        return rsa.generate_private_key(65537, 2048)
+
+    def access_token(self) -> str:
+        claims = {**PERSON, "iss": ISSUER, "aud": "sandur", "exp": int(time.time()) + 3600}
+        signed = ".".join(_base64(json.dumps(part).encode()) for part in ({"alg": "RS256", "kid": "1"}, claims))
+        return f"{signed}.{_base64(self.key.sign(signed.encode(), padding.PKCS1v15(), hashes.SHA256()))}"
+
+
+def _base64(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
 def _bind() -> _Server | None:
@@ -54,9 +85,23 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def do_POST(self) -> None:
-        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        token = {"access_token": "remote-token", "token_type": "bearer", "expires_in": 3600}
-        self._answer(form.get("client_secret") == [SECRET], json.dumps(token))
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        form, token = parse_qs(body), {"token_type": "bearer", "expires_in": 3600}
+        match self.path.strip("/").split("/"):
+            case ["hook", status]:
+                if status == "200":
+                    self.server.deliveries.append((self.headers, body))
+                self.send_response(int(status))
+                self.send_header("Retry-After", "3600")
+                self.send_header("Content-Length", "0")
+                self.end_headers()
+            case ["oidc", "token"]:
+                tokens = {**token, "access_token": self.server.access_token(), "refresh_token": SECRET}
+                self._answer([SECRET] in (form.get("code"), form.get("refresh_token")), json.dumps(tokens))
+            case _:
+                self._answer(
+                    form.get("client_secret") == [SECRET], json.dumps({**token, "access_token": "remote-token"})
+                )
 
     def do_GET(self) -> None:
         url, authorization = urlsplit(self.path), self.headers.get("Authorization", "")
@@ -64,6 +109,15 @@ class _Handler(BaseHTTPRequestHandler):
             case ["catalog", "v1", *route]:
                 is_known = authorization == "Bearer remote-token" and self.headers["Realm"] == SECRET
                 self._answer(is_known, json.dumps({} if route == ["config"] else self._table()))
+            case ["signed", "v1", *route]:
+                is_known = self.headers["x-amz-security-token"] == SECRET
+                self._answer(is_known, json.dumps({} if route == ["config"] else self._table()))
+            case ["oidc", ".well-known", "openid-configuration"]:
+                endpoints = {"authorization_endpoint": f"{ISSUER}/authorize", "token_endpoint": f"{ISSUER}/token"}
+                self._answer(True, json.dumps({"issuer": ISSUER, "jwks_uri": f"{ISSUER}/keys", **endpoints}))
+            case ["oidc", "keys"]:
+                modulus = _base64(self.server.key.public_key().public_numbers().n.to_bytes(256))
+                self._answer(True, json.dumps({"keys": [{"kty": "RSA", "kid": "1", "n": modulus, "e": "AQAB"}]}))
             case ["s3-bucket"]:
                 self._answer(self.headers["x-amz-security-token"] == SECRET, "<ListBucketResult/>")
             case ["account", "container"]:

@@ -5,6 +5,7 @@ address of `Peers` is the lock on that folder; the bucket is on the run's own Mi
 """
 
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -47,7 +48,7 @@ class Site:
         self.facts: dict[str, Any] = {}
         self._start_sandur = start_sandur
         self._servers: list[Sandur] = []
-        self._peers = Peers(LAKE / "remote")
+        self.peers = Peers(LAKE / "remote")
         shutil.rmtree(ROOT, ignore_errors=True)
         ROOT.mkdir(mode=0o700)
         with suppress(minio.client.exceptions.BucketAlreadyOwnedByYou):
@@ -59,17 +60,31 @@ class Site:
         for server in self._servers:
             server.kill()
         shutil.rmtree(ROOT)
-        self._peers.close()
+        self.peers.close()
 
     def start(self, *arguments: str, admin_secret: str | None = None) -> Sandur:
         """A server that has nothing to go by but what is stored: its key is the data folder's."""
         env = {**self.minio.environment, "SANDUR_SECRET_KEY": None, "SANDUR_ADMIN_SECRET": admin_secret}
-        arguments += ("--gateway-listen=127.0.0.1:0", "--allow-outbound=127.0.0.1/32")
+        arguments += ("--gateway-listen=127.0.0.1:0", "--allow-outbound=127.0.0.1/32", *self.facts.get("flags", ()))
         server = self._start_sandur(*arguments, data_dir=DATA, database_url=self.database_url, env=env)
         self._servers.append(server)
         server.minio = self.minio
         server.credential = self.facts.get("admin", server.credential)
         return server
+
+    def run(self, *arguments: str, status: int = 0) -> str:
+        """Runs a command that needs the catalog to itself, and returns what it printed."""
+        env = {**os.environ, **self.minio.environment, "SANDUR_DATA_DIR": str(DATA)}
+        if self.database_url:
+            env["SANDUR_DATABASE_URL"] = self.database_url
+        result = subprocess.run([paths.binary(), *arguments], env=env, capture_output=True, text=True)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout
+
+    def is_since(self, release: str) -> bool:
+        """Whether this release or a later one made the catalog."""
+        made_by, asked = ([int(part) for part in it.split(".")] for it in (self.facts["version"], release))
+        return made_by >= asked
 
     def catalog(self, server: Sandur) -> RestCatalog:
         """Told of MinIO, since a table's metadata may be on disk and its rows there."""
@@ -82,6 +97,10 @@ class Site:
         with closing(connection), connection:
             yield connection
 
+    def values(self, query: str) -> set[Any]:
+        with self.database() as database:
+            return {value for (value,) in database.execute(query)}
+
     def columns(self) -> list[tuple[str, str]]:
         """Each with its table."""
         if self.database_url:
@@ -91,13 +110,16 @@ class Site:
         with self.database() as database:
             return [(table, column) for table, column in database.execute(query) if table != "_sqlx_migrations"]
 
-    def pack(self, archive: Path) -> None:
+    def gather(self) -> None:
+        """Puts the facts, the bucket and a dump of Postgres in the folder that is packed."""
         _FACTS.write_text(json.dumps({**self.facts, "made-at": now_ms()}, indent=1))
         for key in self.minio.files(f"s3://{BUCKET}"):
             (_OBJECTS / key).parent.mkdir(parents=True, exist_ok=True)
             (_OBJECTS / key).write_bytes(self.minio.client.get_object(Bucket=BUCKET, Key=key)["Body"].read())
         if self.database_url:
             _run_postgres_tool("pg_dump", "--format=custom", "--compress=0", f"--file={_DUMP}", self.database_url)
+
+    def pack(self, archive: Path) -> None:
         archive.parent.mkdir(exist_ok=True)
         with tarfile.open(archive, "w:xz", preset=9) as tar:
             for path in sorted(ROOT.iterdir()):

@@ -15,7 +15,7 @@ from pyroaring import BitMap64
 from harness.minio import Minio
 from upgrade.site import BUCKET, LAKE
 
-# More than a load checks the footers of, and than a translation indexes in its state file.
+# More than a conversion indexes in its state file.
 MANY_FILES = 1030
 MANY_FOLDER = LAKE / "many"
 
