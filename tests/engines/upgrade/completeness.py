@@ -97,7 +97,8 @@ def require_one_of_everything(site: Site) -> None:
 
 
 def refuse_paths_of_this_machine() -> None:
-    folders = (paths.CHECKOUT, paths.cache(), paths.binary().parent, Path.home(), Path(tempfile.gettempdir()))
-    stored = _contents("*").replace(str(ROOT).encode(), b"")
-    if found := [str(folder) for folder in folders if f"{folder}/".encode() in stored]:
+    scratch = Path(tempfile.gettempdir()) / tempfile.gettempprefix()
+    starts = (f"{paths.CHECKOUT}/", f"{paths.cache()}/", f"{Path.home()}/", str(paths.binary()), str(scratch))
+    stored = _contents("*")
+    if found := [start for start in starts if start.encode() in stored]:
         raise SystemExit(f"The catalog names {', '.join(found)}")
