@@ -1,14 +1,14 @@
 //! The screens. Each has its routes, its handlers and its templates' types in one module.
 
+mod actions;
 mod admin;
 mod api_fields;
-mod actions;
 mod browse;
 mod columns;
-mod home;
-mod imports;
 mod connections;
 mod destination;
+mod home;
+mod imports;
 mod job;
 mod link;
 mod namespaces;
