@@ -297,7 +297,7 @@ def test_a_stopped_subscription_is_started_again_and_signs_with_the_secret_that_
         assert defined["is_from_sandur"](secret, headers, body)
         event = json.loads(body)
         assert event["type"] == "sandur.table.committed"
-        assert event["data"]["version"] == table.current_snapshot().snapshot_id
+        assert event["data"]["version"] == str(table.current_snapshot().snapshot_id)
 
     remove(admin, "subscription", "refresh-reports")
     assert server.request("GET", route).status_code == 404
