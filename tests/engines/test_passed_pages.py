@@ -1,8 +1,10 @@
 """Files whose pages an import or an optimize passed through, as real readers see them."""
 
+import hashlib
 import random
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +18,7 @@ from harness.rows import assert_same_rows
 from test_optimize import delta_of_files, finish, optimize, start
 
 ROWS_IN_FILE = 2000
+ROWS_IN_PAGE = 500
 
 
 def rows_of_file(number):
@@ -32,6 +35,57 @@ def rows_of_file(number):
             "payload": [noise.randbytes(1200) for _ in ids],
         }
     )
+
+
+def rows_of_every_page_form():
+    """Over 8 MiB, which is a large row group to any server."""
+    noise, ids = random.Random(0), range(4 * ROWS_IN_PAGE)
+    rows = pa.table(
+        {
+            "id": pa.array(ids, pa.int64()),
+            # Its second page has only nulls.
+            "gap": pa.array([None if id // ROWS_IN_PAGE == 1 else id % 7 for id in ids], pa.int32()),
+            "share": [noise.choice([None, float("nan"), noise.uniform(-1, 1)]) for _ in ids],
+            "price": pa.array([Decimal(id - 1000) / 100 for id in ids], pa.decimal128(12, 2)),
+            "kind": [noise.choice([None, "a", "é" * 50]) for _ in ids],
+            # Its dictionary fills up, and plain pages follow.
+            "word": [f"{id:040}" for id in ids],
+            # In version 2 its pages stay uncompressed.
+            "payload": [noise.randbytes(4400) for _ in ids],
+        }
+    )
+    return rows.cast(rows.schema.set(0, pa.field("id", pa.int64(), nullable=False)))
+
+
+def import_every_page_form(sandur, folder):
+    """Imports a table for each version of pages, from MinIO. Returns their names, and the rows of each with its
+    payloads as their MD5 digests."""
+    rows, url, namespace = rows_of_every_page_form(), f"{sandur.minio.new_bucket()}/lake", sandur.new_namespace()
+    versions = {"v1": "1.0", "v2": "2.0"}
+    options = {
+        "compression": "zstd",
+        "use_dictionary": ["kind", "word"],
+        "dictionary_pagesize_limit": 30_000,
+        "data_page_size": 4 << 20,
+        "write_batch_size": ROWS_IN_PAGE,
+        "max_rows_per_page": ROWS_IN_PAGE,
+        "store_decimal_as_integer": True,
+    }
+    for table, version in versions.items():
+        delta_of_files(folder / table, [rows], data_page_version=version, **options)
+    sandur.minio.upload(folder, url)
+    source, catalog = Import(sandur, sandur.connect(url)), pyiceberg_catalog(sandur)
+    for table in versions:
+        source.bring({"folder": table}, namespace)
+        copy = catalog.load_table(f"{namespace}.{table}")
+        (task,) = copy.scan().plan_files()
+        with copy.io.new_input(task.file.file_path).open() as file:
+            group = pq.read_metadata(file).row_group(0)
+        # Sandur's encoder would have given the others a dictionary too.
+        chunks = map(group.column, range(group.num_columns))
+        assert [chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page] == options["use_dictionary"]
+    digests = [hashlib.md5(payload).digest() for payload in rows["payload"].to_pylist()]
+    return [f"{namespace}.{table}" for table in versions], rows.drop_columns("payload").append_column("md5", [digests])
 
 
 def assert_passed(file):

@@ -12,8 +12,10 @@ from harness.clients import DuckDb, pyiceberg_catalog
 from harness.documented import documented_properties
 from harness.process import unique_name
 from harness.rival import Rival
+from harness.rows import assert_same_rows
 from harness.sandur import table_path
 from test_optimize import optimize
+from test_passed_pages import import_every_page_form
 
 
 @pytest.fixture
@@ -191,3 +193,19 @@ def test_an_append_that_loses_a_race_is_merged_and_gets_row_ids_of_its_own(spark
     assert len(rival.commits) == 1
     found = sql("SELECT id, _row_id FROM t")
     assert [row[0] for row in found] == [1, 2, 3] and len({row[1] for row in found}) == 3
+
+
+def test_passed_pages_are_read_in_batches_and_row_by_row(spark, shared_sandur, tmp_path):
+    """Iceberg Java has a page decoder for each, and unpacks zstd as a stream."""
+    names, rows = import_every_page_form(shared_sandur, tmp_path)
+    catalog, setting = spark.add_catalog(shared_sandur), "spark.sql.iceberg.vectorization.enabled"
+    try:
+        for in_batches in ("true", "false"):
+            spark.session.conf.set(setting, in_batches)
+            for name in names:
+                query = f"SELECT id, gap, share, price, kind, word, unhex(md5(payload)) AS md5 FROM {catalog}.{name}"
+                assert_same_rows(spark.arrow(query), rows, name)
+                # The dictionary lacks this word.
+                assert spark.execute(f"SELECT id FROM {catalog}.{name} WHERE word = '{1999:040}'") == [(1999,)]
+    finally:
+        spark.session.conf.unset(setting)

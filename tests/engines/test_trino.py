@@ -9,6 +9,8 @@ from trino.exceptions import TrinoQueryError
 from harness.documented import documented_properties
 from harness.process import unique_name
 from harness.rival import Rival
+from harness.rows import assert_same_rows
+from test_passed_pages import import_every_page_form
 
 
 @pytest.fixture
@@ -64,3 +66,13 @@ def test_an_append_that_loses_a_race_is_merged(trino, schema, shared_sandur):
         trino.execute(f"INSERT INTO loser.{namespace}.t VALUES (3)")
     assert len(rival.commits) == 1
     assert trino.execute(f"SELECT id FROM {schema}.t ORDER BY id") == [(1,), (2,), (3,)]
+
+
+def test_passed_pages_are_read(trino, shared_sandur, tmp_path):
+    """Trino has its own decoders of pages and of zstd."""
+    names, rows = import_every_page_form(shared_sandur, tmp_path)
+    for name in names:
+        query = f"SELECT id, gap, share, price, kind, word, md5(payload) FROM iceberg.{name}"
+        assert_same_rows(trino.arrow(query, rows.schema), rows, name)
+        # The dictionary lacks this word.
+        assert trino.execute(f"SELECT id FROM iceberg.{name} WHERE word = '{1999:040}'") == [(1999,)]
