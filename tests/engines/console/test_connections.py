@@ -31,7 +31,7 @@ def test_an_s3_connection_is_added_after_a_refusal_edited_without_its_secret_tes
     field(console, "Secret access key").fill("not-the-secret")
     unfold(console, "Generated files and limits")
     field(console, "Largest file").fill("1,536")
-    field(console, "Unit").select_option(label="MiB")
+    field(console, "Largest file: unit").select_option(label="MiB")
     console.button("Save connection").click()
     expect(console.error).to_contain_text(f"Cannot reach {url}")
     expect(field(console, "Endpoint")).to_have_value(minio.endpoint)
@@ -77,7 +77,7 @@ def test_an_edit_keeps_what_the_form_does_not_show_and_a_new_sign_in_replaces_th
     console.open(f"connections/{name}/edit")
     expect(field(console, "Key")).to_be_visible()
     expect(field(console, "Authority host")).to_have_count(0)
-    field(console, "Timeout, in seconds").fill("45")
+    field(console, "Timeout").fill("45")
     console.button("Save connection").click()
     expect(console.notice).to_have_text(f"Tested and saved {name}")
     assert server.call("GET", f"{CONNECTIONS}/{name}") == {**saved, "timeout-seconds": 45}

@@ -29,7 +29,7 @@ def test_a_table_is_picked_from_a_new_connection_and_linked_only_as_it_was_check
     namespace = server.new_namespace()
     console.open(f"warehouses/default/link?namespace={namespace}")
     expect(console.button("Link")).to_have_count(0)
-    console.main.locator("summary", has_text="Conversion").click()
+    console.main.locator("summary", has_text="In the other format").click()
     page.get_by_label("Columns to leave out").fill("notes")
     console.button("Browse").click()
 

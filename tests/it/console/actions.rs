@@ -81,7 +81,7 @@ async fn a_reader_gets_no_form_that_changes_a_table_and_sees_no_schedule_or_drop
         assert!(!seen.contains(id) && !seen.contains("/vacuum") && !seen.contains("new-schedule"), "{seen}");
     }
     let edit = format!("{DEFAULT}/schedules/{schedule}");
-    assert_holds(&admin.page(&edit, 200).await, &[r#"name="vacuum/dry-run" value="on" checked"#]);
+    assert_holds(&admin.page(&edit, 200).await, &[r#"name="vacuum:dry-run" value="on" checked"#]);
     for page in [edit, format!("{DEFAULT}/dropped-tables/{dropped}/give-up")] {
         admin.page(&page, 200).await;
         reader.page(&page, 404).await;
@@ -97,6 +97,8 @@ async fn the_page_of_a_drop_says_how_long_this_server_can_undo_it() {
         server.create_namespace(&["ns"]).await;
         server.create_table("t").await;
         let mut admin = Browser::of_admin(&server).await;
-        assert_holds(&admin.page(&format!("{T}/drop"), 200).await, &[words]);
+        // Not even a link preselects the purge.
+        let page = admin.page(&format!("{T}/drop?files=purge"), 200).await;
+        assert_holds(&page, &[words, r#"value="keep" checked"#, r#"value="purge">"#]);
     }
 }

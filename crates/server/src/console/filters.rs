@@ -102,6 +102,11 @@ pub fn grouped(number: i128) -> String {
     text
 }
 
+/// `1 file` or `1,200 files`.
+pub fn counted(count: u64, singular: &str) -> String {
+    format!("{} {singular}{}", grouped(count.into()), if count == 1 { "" } else { "s" })
+}
+
 pub fn size(byte_count: i128) -> String {
     let mut text = format!("{} B", grouped(byte_count));
     let mut scale = 1024;

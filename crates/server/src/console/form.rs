@@ -90,6 +90,14 @@ impl Form {
         self
     }
 
+    /// For a choice that the person must make, and that no link may make for them.
+    pub fn ignore_query(mut self, name: &str) -> Self {
+        if self.sent_token.is_none() {
+            self.fields.retain(|(other, _)| other != name);
+        }
+        self
+    }
+
     /// Exactly as it was sent. Empty if it wasn't.
     pub fn value(&self, name: &str) -> &str {
         self.fields.iter().find(|(other, _)| other == name).map_or("", |(_, value)| value.as_str())

@@ -2,18 +2,20 @@
 
 mod actions;
 mod admin;
-mod api_fields;
 mod browse;
 mod columns;
 mod connections;
 mod destination;
+mod fields;
 mod home;
 mod imports;
 mod job;
 mod link;
+mod names;
 mod namespaces;
 mod problems;
 mod search;
+mod shortcut_options;
 mod sign_in;
 mod table;
 mod upload;

@@ -9,7 +9,6 @@ use sandur_core::error::Result;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::fields::{self, Field, IN_SECONDS, Inputs};
 use super::run::{JobAction, Run};
 use super::{guard, page};
 use crate::App;
@@ -19,6 +18,7 @@ use crate::console::filters;
 use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Redirect};
+use crate::console::screens::fields::{self, Field, Fields, Input};
 use crate::console::screens::table::TablePage;
 use crate::extract::Named;
 use crate::routes::{Route, get, post};
@@ -28,12 +28,12 @@ const GIVE_UP: &str = "give-up";
 /// The refusal that ticking every loss ends.
 const NOT_GIVEN_UP: &str = "not-given-up";
 
-const FIELDS: &[Field] = &[Field {
-    name: "poll-seconds",
-    label: "Check the mirror every",
-    control: IN_SECONDS,
-    hint: "Commits through Sandur reach the mirror at once. Blank means 10 seconds.",
-}];
+const FIELDS: &[Field] = &[Field::new(
+    "poll-seconds",
+    "Check the mirror every",
+    Input::IN_SECONDS,
+    "Commits through Sandur reach the mirror at once. Blank means 10 seconds.",
+)];
 
 const ADOPT: JobAction =
     JobAction { kind: "adopt", title: "Adopt", action: TableAction::Adopt, fields: FIELDS };
@@ -48,7 +48,7 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "actions/adopt.html")]
 struct AdoptForm<'a> {
     table: String,
-    inputs: Inputs<'a>,
+    inputs: Fields<'a>,
     back: Url,
     form: &'a Form,
 }
@@ -119,7 +119,7 @@ async fn ask(app: App, table: TablePage, form: Form) -> Result<Page> {
     let form = form.preset_all(GIVE_UP, given_up);
     let content = AdoptForm {
         table: table.entry.identifier.to_string(),
-        inputs: Inputs::new(&form, FIELDS),
+        inputs: Fields::new(&form, FIELDS),
         back: table.url(),
         form: &form,
     };

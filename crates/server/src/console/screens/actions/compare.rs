@@ -5,28 +5,29 @@ use axum::response::Response;
 use sandur_core::error::{ErrorKind, Result};
 use serde_json::{Value, json};
 
-use super::fields::{self, Control, Field, Inputs};
-use super::{comparison, guard, id_in, names, page};
+use super::{comparison, guard, id_in, page};
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
 use crate::console::form::Form;
 use crate::console::page::{Page, Redirect};
+use crate::console::screens::fields::{self, Field, Fields, Input};
+use crate::console::screens::names;
 use crate::console::screens::table::TablePage;
 use crate::routes::{Route, get, post};
 
 const FIELDS: &[Field] = &[
-    Field {
-        name: "key",
-        label: "Key columns",
-        control: Control::List,
-        hint: "Those that identify a row, with commas between them. With a key, you see which rows differ.",
-    },
-    Field {
-        name: "columns",
-        label: "Compare only these columns",
-        control: Control::List,
-        hint: "They must include the key. Blank compares all.",
-    },
+    Field::new(
+        "key",
+        "Key columns",
+        Input::List,
+        "Those that identify a row, with commas between them. With a key, you see which rows differ.",
+    ),
+    Field::new(
+        "columns",
+        "Compare only these columns",
+        Input::List,
+        "They must include the key. Blank compares all.",
+    ),
 ];
 
 pub(super) fn routes() -> Vec<Route> {
@@ -38,7 +39,7 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "actions/compare.html")]
 struct CompareForm<'a> {
     table: String,
-    inputs: Inputs<'a>,
+    inputs: Fields<'a>,
     back: Url,
     form: &'a Form,
 }
@@ -47,7 +48,7 @@ async fn ask(table: TablePage, form: Form) -> Result<Page> {
     let form = guard::tie(form, table.entry.id);
     let content = CompareForm {
         table: table.entry.identifier.to_string(),
-        inputs: Inputs::new(&form, FIELDS),
+        inputs: Fields::new(&form, FIELDS),
         back: table.url(),
         form: &form,
     };

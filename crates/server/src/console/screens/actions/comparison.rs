@@ -10,9 +10,8 @@ use sandur_state::Id;
 use sandur_state::access::Call;
 use serde_json::Value;
 
-use super::fields::text_of;
 use super::samples::{SampleTable, WithSamples};
-use super::{counted, names, page};
+use super::{counted, page};
 use crate::App;
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
@@ -21,6 +20,8 @@ use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Trail};
 use crate::console::parts::{Badge, Pager, Tone};
+use crate::console::screens::fields::plain_text;
+use crate::console::screens::names;
 use crate::extract::{InWarehouse, Named};
 use crate::routes::{Route, get};
 
@@ -204,7 +205,7 @@ async fn show(
     };
     let other = names::full_name(&comparison.target.namespace, &comparison.target.name);
     let lacks_key = comparison.key.is_empty() && source.hash != target.hash;
-    let bound = |value: &Option<Value>| value.as_ref().map_or_else(|| "any".to_owned(), text_of);
+    let bound = |value: &Option<Value>| value.as_ref().map_or_else(|| "any".to_owned(), plain_text);
     let content = ComparisonPage {
         verdict: if is_running { Badge::new("Running", Tone::Info) } else { badge(&comparison) },
         mood,

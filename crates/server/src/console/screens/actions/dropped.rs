@@ -8,8 +8,7 @@ use sandur_state::DroppedTable;
 use sandur_state::access::{Call, Level};
 use serde_json::json;
 
-use super::fields::span;
-use super::{names, page};
+use super::page;
 use crate::App;
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
@@ -18,6 +17,8 @@ use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Redirect, Trail};
 use crate::console::parts::Pager;
+use crate::console::screens::fields::span;
+use crate::console::screens::names;
 use crate::extract::{InWarehouse, Named};
 use crate::routes::{Route, get, post};
 

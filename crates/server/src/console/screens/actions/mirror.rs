@@ -11,7 +11,6 @@ use sandur_core::error::{ErrorKind, Result};
 use sandur_state::access::Level;
 use serde_json::{Value, json};
 
-use super::fields::{self, Control, Field, IN_SECONDS, Inputs};
 use super::{guard, page};
 use crate::App;
 use crate::console::address::Url;
@@ -21,26 +20,27 @@ use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Redirect};
 use crate::console::parts::{Badge, Tone};
+use crate::console::screens::fields::{self, Field, Fields, Input};
 use crate::console::screens::table::TablePage;
 use crate::routes::{Route, get, post};
 
 const FIELDS: &[Field] = &[
-    Field {
-        name: "poll-seconds",
-        label: "Check the mirror every",
-        control: IN_SECONDS,
-        hint: "Commits through Sandur reach it at once, and those of other writers at the next check. A new mirror \
+    Field::new(
+        "poll-seconds",
+        "Check the mirror every",
+        Input::IN_SECONDS,
+        "Commits through Sandur reach it at once, and those of other writers at the next check. A new mirror \
                is checked every 10 seconds unless you say otherwise.",
-    },
-    Field {
-        name: "on-failure",
-        label: "If the mirror can't follow the table",
-        control: Control::Choice(&[
+    ),
+    Field::new(
+        "on-failure",
+        "If the mirror can't follow the table",
+        Input::Choice(&[
             ("refuse", "Its readers fail, so that none reads old rows"),
             ("last-good", "Its readers get the last good version"),
         ]),
-        hint: "",
-    },
+        "",
+    ),
 ];
 
 pub(super) fn routes() -> Vec<Route> {
@@ -60,7 +60,7 @@ struct MirrorPage<'a> {
     serves_last_good: bool,
     can_change: bool,
     can_stop: bool,
-    inputs: Inputs<'a>,
+    inputs: Fields<'a>,
     back: Url,
     form: &'a Form,
 }
@@ -118,7 +118,7 @@ async fn show(app: App, table: TablePage, form: Form) -> Result<Page> {
         can_stop: mirror.is_some() && table.holds(Level::Manage),
         mirror,
         can_change,
-        inputs: Inputs::new(&form, FIELDS),
+        inputs: Fields::new(&form, FIELDS),
         back: table.url(),
         form: &form,
     };

@@ -12,12 +12,9 @@ mod adopt;
 mod compare;
 mod comparison;
 mod dropped;
-mod fields;
 mod guard;
 mod mirror;
-mod names;
 mod optimize;
-mod option_fields;
 mod options;
 mod properties;
 mod rename_and_drop;
@@ -34,7 +31,7 @@ use sandur_core::error::{Error, Result};
 use serde_json::Value;
 
 use crate::console::assets::ACTIONS_CSS;
-use crate::console::filters::grouped;
+use crate::console::filters::counted;
 use crate::console::page::{Page, Trail};
 use crate::routes::Route;
 
@@ -66,9 +63,4 @@ fn page(title: &str, content: &impl Template, trail: Trail) -> Result<Page> {
 /// That of the job or the schedule with which the API answered.
 fn id_in(answer: &Value) -> Result<&str> {
     answer["id"].as_str().ok_or_else(|| Error::internal("The API's answer has no id"))
-}
-
-/// `1 file` or `1,200 files`.
-fn counted(count: u64, singular: &str) -> String {
-    format!("{} {singular}{}", grouped(count.into()), if count == 1 { "" } else { "s" })
 }

@@ -6,7 +6,6 @@ use sandur_catalog::TableAction;
 use sandur_core::error::Result;
 use serde::Deserialize;
 
-use super::fields::{Control, Field, IN_MIB, Inputs};
 use super::run::{JobAction, Run};
 use super::{counted, guard, page};
 use crate::App;
@@ -16,36 +15,37 @@ use crate::console::filters;
 use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::Page;
+use crate::console::screens::fields::{Field, Fields, Input};
 use crate::console::screens::table::TablePage;
 use crate::extract::Named;
 use crate::routes::{Route, get, post};
 
 pub(super) const FIELDS: &[Field] = &[
-    Field {
-        name: "cluster-by",
-        label: "Cluster by",
-        control: Control::List,
-        hint: "Up to four columns that queries filter on, with commas between them. The table keeps them for later \
+    Field::new(
+        "cluster-by",
+        "Cluster by",
+        Input::List,
+        "Up to four columns that queries filter on, with commas between them. The table keeps them for later \
                runs. Blank leaves them as they are, and [] removes them.",
-    },
-    Field {
-        name: "target-file-size-bytes",
-        label: "Size of new files",
-        control: IN_MIB,
-        hint: "Blank means the table's own target, or else 512 MiB.",
-    },
-    Field {
-        name: "fix-conversion",
-        label: "Fix conversion",
-        control: Control::Flag,
-        hint: "Also rewrites the files that need a repair, or cause a note, in the other format.",
-    },
-    Field {
-        name: "rewrite-all",
-        label: "Rewrite every file",
-        control: Control::Flag,
-        hint: "For example after a change of the sort order.",
-    },
+    ),
+    Field::new(
+        "target-file-size-bytes",
+        "Size of new files",
+        Input::IN_MIB,
+        "Blank means the table's own target, or else 512 MiB.",
+    ),
+    Field::new(
+        "fix-conversion",
+        "Fix conversion",
+        Input::Flag,
+        "Also rewrites the files that need a repair, or cause a note, in the other format.",
+    ),
+    Field::new(
+        "rewrite-all",
+        "Rewrite every file",
+        Input::Flag,
+        "For example after a change of the sort order.",
+    ),
 ];
 
 const OPTIMIZE: JobAction =
@@ -61,7 +61,7 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "actions/optimize.html")]
 struct OptimizeForm<'a> {
     table: String,
-    inputs: Inputs<'a>,
+    inputs: Fields<'a>,
     back: Url,
     form: &'a Form,
 }
@@ -118,7 +118,7 @@ async fn ask(app: App, table: TablePage, form: Form) -> Result<Page> {
     let (form, _) = OPTIMIZE.form(&app, &table, form).await?;
     let content = OptimizeForm {
         table: table.entry.identifier.to_string(),
-        inputs: Inputs::new(&form, FIELDS),
+        inputs: Fields::new(&form, FIELDS),
         back: table.url(),
         form: &form,
     };

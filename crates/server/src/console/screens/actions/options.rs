@@ -11,14 +11,14 @@ use sandur_state::Id;
 use sandur_state::access::{Call, Level};
 use serde_json::{Value, json};
 
-use super::fields::{self, Field, Inputs};
-use super::option_fields::{ALL, CONVERSION, DELTA, ICEBERG, SAFETY, SOURCE, Section};
 use super::{guard, page, properties};
 use crate::App;
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
 use crate::console::form::Form;
 use crate::console::page::{Page, Redirect, Trail};
+use crate::console::screens::fields::{self, Fields, Section, fields_of};
+use crate::console::screens::shortcut_options::{ALL, CONVERSION, DELTA, ICEBERG, SAFETY, SOURCE};
 use crate::console::screens::table::TablePage;
 use crate::extract::InWarehouse;
 use crate::routes::{Route, get, post};
@@ -38,15 +38,11 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "actions/options.html")]
 struct OptionsForm<'a> {
     about: String,
-    sections: Vec<(&'static str, Inputs<'a>)>,
+    sections: Vec<(&'static str, Fields<'a>)>,
     /// The table is in a followed folder, whose options it can go back to.
     can_inherit: bool,
     back: Url,
     form: &'a Form,
-}
-
-fn all_fields() -> Vec<Field> {
-    ALL.iter().flat_map(|(_, fields)| fields.iter().copied()).collect()
 }
 
 fn preset(form: Form, options: &ShortcutOptions) -> Form {
@@ -54,11 +50,11 @@ fn preset(form: Form, options: &ShortcutOptions) -> Form {
     if let Some(object) = shown.as_object_mut() {
         object.retain(|_, value| !value.as_array().is_some_and(Vec::is_empty));
     }
-    fields::preset(form, &all_fields(), &shown)
+    fields::preset(form, &fields_of(ALL), &shown)
 }
 
-fn inputs<'a>(form: &'a Form, sections: &[Section]) -> Vec<(&'static str, Inputs<'a>)> {
-    sections.iter().map(|&(title, fields)| (title, Inputs::new(form, fields))).collect()
+fn inputs<'a>(form: &'a Form, sections: &[Section]) -> Vec<(&'static str, Fields<'a>)> {
+    sections.iter().map(|section| (section.title, Fields::new(form, section.fields))).collect()
 }
 
 async fn ask_for_table(app: App, table: TablePage, form: Form) -> Result<Page> {
@@ -102,7 +98,7 @@ async fn save_table(app: App, api: Api, table: TablePage, form: Form) -> Result<
 
 /// `path` and `url` are those of the table or the namespace.
 async fn try_save(api: &Api, path: ApiPath, url: Url, form: &Form) -> Result<Redirect> {
-    let all = all_fields();
+    let all = fields_of(ALL);
     let changes = if form.is_checked("inherit") {
         all.iter().map(|field| (field.key().to_owned(), Value::Null)).collect()
     } else {
@@ -151,7 +147,7 @@ async fn ask_for_folder(
             "How each table in {} is shown, unless it has an option of its own.",
             shortcut.location
         ),
-        sections: inputs(&form, &ALL),
+        sections: inputs(&form, ALL),
         can_inherit: false,
         back: Url::warehouse(&warehouse).namespace(&name),
         form: &form,

@@ -9,7 +9,6 @@ use sandur_state::Properties;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::fields::{self, Control, Field, IN_DAYS, IN_MIB, Inputs, text_of};
 use super::{guard, page};
 use crate::App;
 use crate::console::address::{ApiPath, Url};
@@ -17,50 +16,51 @@ use crate::console::api::Api;
 use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Redirect};
+use crate::console::screens::fields::{self, Field, Fields, Input, plain_text};
 use crate::console::screens::table::TablePage;
 use crate::routes::{Route, get, post};
 
 const FIELDS: &[Field] = &[
-    Field {
-        name: PROTECTED,
-        label: "Protected",
-        control: Control::Flag,
-        hint: "Nobody can drop the table, not even an administrator. Lifting this takes the grant manage.",
-    },
-    Field {
-        name: "sandur.retention-seconds",
-        label: "Vacuum keeps replaced files for",
-        control: IN_DAYS,
-        hint: "Blank means 7 days.",
-    },
-    Field {
-        name: "write.target-file-size-bytes",
-        label: "Size of new files",
-        control: IN_MIB,
-        hint: "For optimize, and for engines that write. Blank means 512 MiB.",
-    },
-    Field {
-        name: "sandur.repair",
-        label: "Files to repair for Delta readers",
-        control: Control::Choice(&[
+    Field::new(
+        PROTECTED,
+        "Protected",
+        Input::Flag,
+        "Nobody can drop the table, not even an administrator. Lifting this takes the grant manage.",
+    ),
+    Field::new(
+        "sandur.retention-seconds",
+        "Vacuum keeps replaced files for",
+        Input::IN_DAYS,
+        "Blank means 7 days.",
+    ),
+    Field::new(
+        "write.target-file-size-bytes",
+        "Size of new files",
+        Input::IN_MIB,
+        "For optimize, and for engines that write. Blank means 512 MiB.",
+    ),
+    Field::new(
+        "sandur.repair",
+        "Files to repair for Delta readers",
+        Input::Choice(&[
             ("", "The default"),
             ("needed", "Those that an engine would misread"),
             ("all", "Also those that only make an engine fail"),
         ]),
-        hint: "",
-    },
-    Field {
-        name: "sandur.leave-out",
-        label: "Columns to leave out for Delta readers",
-        control: Control::Text,
-        hint: "Such as notes, address.city.",
-    },
-    Field {
-        name: "sandur.extra-roots",
-        label: "Other folders with the table's files",
-        control: Control::Text,
-        hint: "URLs or absolute paths, with commas between them.",
-    },
+        "",
+    ),
+    Field::new(
+        "sandur.leave-out",
+        "Columns to leave out for Delta readers",
+        Input::Text,
+        "Such as notes, address.city.",
+    ),
+    Field::new(
+        "sandur.extra-roots",
+        "Other folders with the table's files",
+        Input::Text,
+        "URLs or absolute paths, with commas between them.",
+    ),
 ];
 
 pub(super) fn routes() -> Vec<Route> {
@@ -72,7 +72,7 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "actions/properties.html")]
 struct PropertiesPage<'a> {
     table: String,
-    inputs: Inputs<'a>,
+    inputs: Fields<'a>,
     properties: Properties,
     /// Adds a property, or with `key` edits one.
     edit: Url,
@@ -101,7 +101,7 @@ pub(super) async fn ask(app: App, table: TablePage, form: Form) -> Result<Page> 
     let form = fields::preset(form, FIELDS, &json!(properties));
     let content = PropertiesPage {
         table: table.entry.identifier.to_string(),
-        inputs: Inputs::new(&form, FIELDS),
+        inputs: Fields::new(&form, FIELDS),
         properties,
         edit: table.url().join("options/property"),
         back: table.url(),
@@ -128,7 +128,7 @@ async fn commit(app: &App, api: &Api, table: &TablePage, changes: Map<String, Va
         if value.is_null() {
             removals.push(key);
         } else {
-            values.insert(key, text_of(&value));
+            values.insert(key, plain_text(&value));
         }
     }
     let loaded = app.catalog.open(&table.call, table.entry.clone()).await?;

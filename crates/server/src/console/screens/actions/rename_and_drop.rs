@@ -8,14 +8,15 @@ use sandur_operations::inspect::TableSize;
 use sandur_state::access::Level;
 use serde_json::json;
 
-use super::fields::span;
-use super::{counted, guard, names, page};
+use super::{counted, guard, page};
 use crate::App;
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
 use crate::console::filters::size;
 use crate::console::form::Form;
 use crate::console::page::{Page, Redirect};
+use crate::console::screens::fields::span;
+use crate::console::screens::names;
 use crate::console::screens::table::TablePage;
 use crate::routes::{Route, get, post};
 
@@ -108,7 +109,7 @@ async fn ask_to_drop(app: App, table: TablePage, form: Form) -> Result<Page> {
         restorable_for,
         purge_hint,
         back: table.url(),
-        form: form.preset("files", "keep"),
+        form: form.ignore_query("files").preset("files", "keep"),
     };
     page("Drop", &content, table.trail())
 }

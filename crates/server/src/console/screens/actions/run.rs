@@ -9,7 +9,6 @@ use sandur_state::{Id, Job, JobStatus};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::fields::{self, Field};
 use super::{guard, id_in, page};
 use crate::App;
 use crate::console::address::Url;
@@ -19,6 +18,7 @@ use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Redirect};
 use crate::console::parts::{Badge, Failure};
+use crate::console::screens::fields::{self, Field};
 use crate::console::screens::table::TablePage;
 
 const DRY_RUN: &str = "dry-run";

@@ -6,24 +6,24 @@ use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_operations::upkeep::schedules::ScheduleSpec;
 use serde_json::{Value, json};
 
-use super::fields::{self, Control, Field, IN_DAYS, Inputs};
-use super::names::{self, DOT};
 use super::{optimize, vacuum};
 use crate::console::form::Form;
+use crate::console::screens::fields::{self, Field, Fields, Input};
+use crate::console::screens::names;
 
-const INTERVAL: &[Field] = &[Field {
-    name: "every-seconds",
-    label: "Run every",
-    control: IN_DAYS,
-    hint: "The first run comes this long after the schedule is made.",
-}];
+const INTERVAL: &[Field] = &[Field::new(
+    "every-seconds",
+    "Run every",
+    Input::IN_DAYS,
+    "The first run comes this long after the schedule is made.",
+)];
 
-const LINKED: &[Field] = &[Field {
-    name: "include-shortcuts",
-    label: "Include linked Delta tables",
-    control: Control::Flag,
-    hint: "Their folders belong to another system, whose files are then rewritten and deleted too.",
-}];
+const LINKED: &[Field] = &[Field::new(
+    "include-shortcuts",
+    "Include linked Delta tables",
+    Input::Flag,
+    "Their folders belong to another system, whose files are then rewritten and deleted too.",
+)];
 
 /// In the order in which they run.
 const STEPS: &[Step] = &[
@@ -32,14 +32,14 @@ const STEPS: &[Step] = &[
         label: "Vacuum",
         about: "Each run deletes old versions and the files that nothing needs, for good.",
         fields: vacuum::FIELDS,
-        dry_run: &[dry_run("vacuum/dry-run")],
+        dry_run: &[dry_run("vacuum:dry-run")],
     },
     Step {
         key: "optimize",
         label: "Optimize",
         about: "Merges small files and applies deletes. The rows stay the same.",
         fields: optimize::FIELDS,
-        dry_run: &[dry_run("optimize/dry-run")],
+        dry_run: &[dry_run("optimize:dry-run")],
     },
 ];
 
@@ -53,7 +53,7 @@ struct Step {
 }
 
 const fn dry_run(name: &'static str) -> Field {
-    Field { name, label: "Only a dry run", control: Control::Flag, hint: "Changes nothing." }
+    Field::new(name, "Only a dry run", Input::Flag, "Changes nothing.")
 }
 
 impl Step {
@@ -61,8 +61,8 @@ impl Step {
         [self.fields, self.dry_run].concat()
     }
 
-    fn inputs<'a>(&self, form: &'a Form) -> [Inputs<'a>; 2] {
-        [Inputs::new(form, self.fields), Inputs::new(form, self.dry_run)]
+    fn inputs<'a>(&self, form: &'a Form) -> [Fields<'a>; 2] {
+        [Fields::new(form, self.fields), Fields::new(form, self.dry_run)]
     }
 }
 
@@ -70,8 +70,8 @@ impl Step {
 #[template(path = "actions/schedule_fields.html")]
 pub(super) struct ScheduleFields<'a> {
     may_cover_warehouse: bool,
-    interval: Inputs<'a>,
-    linked: Inputs<'a>,
+    interval: Fields<'a>,
+    linked: Fields<'a>,
     steps: &'static [Step],
     form: &'a Form,
 }
@@ -80,8 +80,8 @@ impl HtmlSafe for ScheduleFields<'_> {}
 
 impl<'a> ScheduleFields<'a> {
     pub fn new(form: &'a Form, may_cover_warehouse: bool) -> Self {
-        let interval = Inputs::new(form, INTERVAL);
-        Self { may_cover_warehouse, interval, linked: Inputs::new(form, LINKED), steps: STEPS, form }
+        let interval = Fields::new(form, INTERVAL);
+        Self { may_cover_warehouse, interval, linked: Fields::new(form, LINKED), steps: STEPS, form }
     }
 }
 
@@ -95,7 +95,7 @@ pub(super) fn preset_new(form: Form, may_cover_warehouse: bool) -> Form {
 pub(super) fn preset(form: Form, spec: &ScheduleSpec) -> Form {
     let (covers, name) = match (&spec.namespace, &spec.table) {
         (None, _) => ("warehouse", String::new()),
-        (Some(namespace), None) => ("namespace", names::join(namespace.levels(), DOT)),
+        (Some(namespace), None) => ("namespace", names::namespace_text(namespace)),
         (Some(namespace), Some(table)) => ("table", names::full_name(namespace, table)),
     };
     let settings = json!(spec);
@@ -114,6 +114,7 @@ pub(super) fn read(form: &Form) -> Result<Value> {
     match form.value("covers") {
         "warehouse" => {}
         "namespace" => {
+            form.required("name")?;
             settings.insert("namespace".to_owned(), json!(names::namespace_in(form, "name")?));
         }
         "table" => {

@@ -8,7 +8,6 @@ use sandur_core::names::Identifier;
 use sandur_operations::upkeep::schedules::{LastRound, ScheduleDetails};
 use sandur_state::access::{Call, Level};
 
-use super::fields::span;
 use super::schedule_form::{self, ScheduleFields};
 use super::{id_in, page};
 use crate::App;
@@ -19,6 +18,7 @@ use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Redirect, Trail};
 use crate::console::parts::{Badge, Pager};
+use crate::console::screens::fields::span;
 use crate::extract::{InWarehouse, Named};
 use crate::routes::{Route, get, post};
 

@@ -8,7 +8,7 @@ use sandur_state::{Job, JobFilter, ListedJob};
 
 use super::comparison::{self, ComparisonList};
 use super::schedules::ScheduleList;
-use super::{mirror, names, run};
+use super::{mirror, run};
 use crate::App;
 use crate::console::address::Url;
 use crate::console::assets::ACTIONS_CSS;
@@ -17,6 +17,7 @@ use crate::console::icon::Icon;
 use crate::console::json_view::label;
 use crate::console::page::Page;
 use crate::console::parts::{Badge, Pager};
+use crate::console::screens::names;
 use crate::console::screens::table::TablePage;
 use crate::routes::{Route, get};
 

@@ -6,7 +6,6 @@ use sandur_catalog::TableAction;
 use sandur_core::error::Result;
 use serde::Deserialize;
 
-use super::fields::{Control, Field, IN_DAYS, Inputs, span};
 use super::run::{JobAction, Run};
 use super::{counted, guard, page};
 use crate::App;
@@ -16,43 +15,44 @@ use crate::console::filters;
 use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::Page;
+use crate::console::screens::fields::{Field, Fields, Input, span};
 use crate::console::screens::table::TablePage;
 use crate::extract::Named;
 use crate::routes::{Route, get, post};
 
 pub(super) const FIELDS: &[Field] = &[
-    Field {
-        name: "retention-seconds",
-        label: "Keep replaced files for",
-        control: IN_DAYS,
-        hint: "You can read an old version, or roll back to it, only while its files are kept. Blank means the \
+    Field::new(
+        "retention-seconds",
+        "Keep replaced files for",
+        Input::IN_DAYS,
+        "You can read an old version, or roll back to it, only while its files are kept. Blank means the \
                table's own retention, or else 7 days.",
-    },
-    Field {
-        name: "orphan-retention-seconds",
-        label: "Keep orphans for",
-        control: IN_DAYS,
-        hint: "Files that the table has never named, such as those of a write that failed or is still under way. \
+    ),
+    Field::new(
+        "orphan-retention-seconds",
+        "Keep orphans for",
+        Input::IN_DAYS,
+        "Files that the table has never named, such as those of a write that failed or is still under way. \
                Blank means as long as replaced files, and at least a day.",
-    },
-    Field {
-        name: "force",
-        label: "Force a short retention",
-        control: Control::Flag,
-        hint: "Allows less than a day, or less than a Delta table's own. Queries and writes that are under way may fail.",
-    },
-    Field {
-        name: "delete-inherited",
-        label: "Delete inherited files",
-        control: Control::Flag,
-        hint: "Treats the files that were in the folder before the table got it as the table's own.",
-    },
-    Field {
-        name: "discard-lost-commits",
-        label: "Discard lost commits",
-        control: Control::Flag,
-        hint: "Treats the files of commits that the catalog doesn't know of as orphans.",
-    },
+    ),
+    Field::new(
+        "force",
+        "Force a short retention",
+        Input::Flag,
+        "Allows less than a day, or less than a Delta table's own. Queries and writes that are under way may fail.",
+    ),
+    Field::new(
+        "delete-inherited",
+        "Delete inherited files",
+        Input::Flag,
+        "Treats the files that were in the folder before the table got it as the table's own.",
+    ),
+    Field::new(
+        "discard-lost-commits",
+        "Discard lost commits",
+        Input::Flag,
+        "Treats the files of commits that the catalog doesn't know of as orphans.",
+    ),
 ];
 
 const VACUUM: JobAction =
@@ -68,7 +68,7 @@ pub(super) fn routes() -> Vec<Route> {
 #[template(path = "actions/vacuum.html")]
 struct VacuumForm<'a> {
     table: String,
-    inputs: Inputs<'a>,
+    inputs: Fields<'a>,
     back: Url,
     form: &'a Form,
 }
@@ -152,7 +152,7 @@ async fn ask(app: App, table: TablePage, form: Form) -> Result<Page> {
     let (form, _) = VACUUM.form(&app, &table, form).await?;
     let content = VacuumForm {
         table: table.entry.identifier.to_string(),
-        inputs: Inputs::new(&form, FIELDS),
+        inputs: Fields::new(&form, FIELDS),
         back: table.url(),
         form: &form,
     };

@@ -8,7 +8,7 @@ use sandur_state::access::Call;
 use serde_json::{Value, json};
 
 use super::clients::{client_trail, client_url, clients_trail};
-use super::fields::{UNITS, blame_if_taken, plain_name, seconds};
+use super::fields::{blame_if_taken, plain_name};
 use super::roles::role_names;
 use super::{Confirmation, NewSecret, styled_page, text_in};
 use crate::App;
@@ -16,8 +16,16 @@ use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
 use crate::console::form::Form;
 use crate::console::page::{Page, Redirect};
+use crate::console::screens::fields::{Field, Fields, Input};
 use crate::extract::Named;
 use crate::routes::{Route, get, post};
+
+const OVERLAP: Field = Field::new(
+    "overlap-seconds",
+    "Overlap",
+    Input::IN_HOURS,
+    "How long the old secret goes on working. If empty, it stops at once.",
+);
 
 pub(super) fn routes() -> Vec<Route> {
     const NEW: &str = "/console/new-client";
@@ -52,7 +60,7 @@ struct RotateSecret {
     form: Form,
     name: String,
     is_caller: bool,
-    units: [(&'static str, &'static str); 3],
+    overlap: &'static [Field],
     back: Url,
 }
 
@@ -120,10 +128,10 @@ async fn set_roles(app: App, call: Call, api: Api, name: Named, form: Form) -> R
 async fn ask_to_rotate(app: App, call: Call, Named(name): Named, form: Form) -> Result<Page> {
     let client = app.access.client(&call, &name).await?;
     let content = RotateSecret {
-        form: form.preset("unit", 3600),
+        form,
         is_caller: is_caller(&call, &client),
         name: client.name,
-        units: UNITS,
+        overlap: &[OVERLAP],
         back: client_url(&name),
     };
     Ok(styled_page("Rotate secret", &content)?.under(client_trail(&call, &name)))
@@ -135,7 +143,7 @@ async fn rotate(app: App, call: Call, api: Api, name: Named, form: Form) -> Resu
 }
 
 async fn try_rotate(call: &Call, api: &Api, name: &str, form: &Form) -> Result<Page> {
-    let overlap = seconds(form, "overlap")?.unwrap_or(0);
+    let overlap = OVERLAP.seconds(form)?.unwrap_or(0);
     let path = ApiPath::admin("clients").name(name).join("secret");
     let answer = api.post(&path, &json!({"overlap-seconds": overlap})).await?;
     secret_page(call, format!("New secret of {name}"), name, &answer)

@@ -14,7 +14,7 @@ use sandur_state::{AccessKey, Credential};
 use serde_json::json;
 
 use super::clients::{client_trail, client_url};
-use super::fields::{UNITS, blame_if_taken, plain_name, seconds};
+use super::fields::{blame_if_taken, plain_name};
 use super::{Confirmation, NewSecret, styled_page, text_in};
 use crate::App;
 use crate::console::address::{ApiPath, Url};
@@ -24,10 +24,14 @@ use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Redirect};
 use crate::console::parts::Pager;
+use crate::console::screens::fields::{Field, Fields, Input};
 use crate::error::ApiError;
 use crate::extract::{CredentialName, GatewayWish, Named};
 use crate::handler::RouterState;
 use crate::routes::{Route, get, post};
+
+const LIFETIME: Field =
+    Field::new("lifetime-seconds", "Lifetime", Input::IN_DAYS, "If empty, it lasts until it is revoked.");
 
 pub(super) fn routes() -> Vec<Route> {
     let mut routes = Vec::new();
@@ -190,7 +194,7 @@ struct NewCredential {
     title: String,
     purpose: &'static str,
     submit_label: String,
-    units: [(&'static str, &'static str); 3],
+    lifetime: &'static [Field],
     back: Url,
 }
 
@@ -203,7 +207,7 @@ async fn ask_to_create(app: App, call: Call, collection: Collection, form: Form)
         title: format!("New {noun}"),
         purpose,
         submit_label: format!("Create {noun}"),
-        units: UNITS,
+        lifetime: &[LIFETIME],
         back: client_url(&collection.client),
     };
     Ok(styled_page(&content.title, &content)?.under(client_trail(&call, &collection.client)))
@@ -232,7 +236,7 @@ async fn try_create(
 ) -> Result<Page> {
     let noun = collection.kind.terms().noun;
     let name = plain_name(form, noun)?;
-    let lifetime = seconds(form, "lifetime")?;
+    let lifetime = LIFETIME.seconds(form)?;
     let created =
         api.post(&collection.api_path(), &json!({"name": name, "lifetime-seconds": lifetime})).await;
     let answer = created.map_err(|error| blame_if_taken(form, error))?;

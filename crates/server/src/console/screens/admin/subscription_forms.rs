@@ -4,7 +4,6 @@ use askama::Template;
 use axum::response::Response;
 use sandur_catalog::PageRequest;
 use sandur_core::error::Result;
-use sandur_core::names::NamespaceName;
 use sandur_state::access::Call;
 use sandur_state::events::EventType;
 use serde_json::{Value, json};
@@ -17,6 +16,7 @@ use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
 use crate::console::form::Form;
 use crate::console::page::{Page, Redirect, Trail};
+use crate::console::screens::names;
 use crate::extract::Named;
 use crate::routes::{Route, get, post};
 
@@ -99,16 +99,10 @@ impl SubscriptionForm {
     }
 }
 
-/// Names are taken exactly, since they may start or end with a space.
+/// The table's name is taken exactly, since it may start or end with a space.
 fn spec_in(form: &Form, name: &str) -> Result<Value> {
     let exact = |field: &str| Some(form.value(field).to_owned()).filter(|text| !text.is_empty());
-    let levels: Vec<String> =
-        form.value("namespace").lines().filter(|level| !level.is_empty()).map(str::to_owned).collect();
-    let namespace = if levels.is_empty() {
-        None
-    } else {
-        Some(NamespaceName::try_from(levels).map_err(|error| form.blame("namespace", error))?)
-    };
+    let namespace = names::namespace_in(form, "namespace")?;
     let url = form.required("url")?;
     Ok(json!({
         "name": name, "url": url, "types": form.values("types"), "warehouse": exact("warehouse"),
@@ -151,12 +145,11 @@ async fn try_create(api: &Api, form: &Form) -> Result<Page> {
 
 async fn ask_to_edit(app: App, call: Call, Named(name): Named, form: Form) -> Result<Page> {
     let stored = app.subscriptions.show(&call, &name).await?;
-    let levels = stored.namespace.map(|namespace| namespace.levels().join("\n"));
     let form = form
         .preset("url", stored.url)
         .preset_all("types", stored.types)
         .preset_all("warehouse", stored.warehouse)
-        .preset_all("namespace", levels)
+        .preset_all("namespace", stored.namespace.as_ref().map(names::namespace_text))
         .preset_all("table", stored.table);
     let content = SubscriptionForm::new(&app, &call, Some(&name), form).await?;
     Ok(styled_page("Edit", &content)?.under(trail_of(&name)))

@@ -19,7 +19,7 @@ use crate::console::assets;
 use crate::console::form::Form;
 use crate::console::page::{Page, Redirect};
 use crate::console::parts::Link;
-use crate::console::screens::api_fields::{Field, Fields, blame_named};
+use crate::console::screens::fields::{Field, Fields, blame};
 use crate::extract::Named;
 use crate::routes::{Route, get, post};
 
@@ -86,7 +86,7 @@ async fn try_create(api: &Api, form: &Form) -> Result<Redirect> {
     let path = ApiPath::admin("connections").with(SKIP_TEST, form.is_checked(SKIP_TEST));
     api.post(&path, &settings).await.map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => form.blame("name", error),
-        _ => blame_named(&store.fields(sign_in), form, error),
+        _ => blame(form, &store.fields(sign_in), error),
     })?;
     let next = match origin(&form.action) {
         Some(page) => page.with("connection", name),
@@ -137,7 +137,7 @@ async fn try_replace(api: &Api, stored: Shown, form: &Form) -> Result<Redirect> 
     }
     let settings = filled_in(settings, store, sign_in, form)?;
     let path = ApiPath::admin("connections").name(&name).with(SKIP_TEST, form.is_checked(SKIP_TEST));
-    api.put(&path, &settings).await.map_err(|error| blame_named(&store.fields(sign_in), form, error))?;
+    api.put(&path, &settings).await.map_err(|error| blame(form, &store.fields(sign_in), error))?;
     Ok(Redirect::to(page).notice(saved_notice(&name, form)))
 }
 

@@ -11,7 +11,7 @@ use sandur_storage::ConnectionSettings;
 use serde_json::Value;
 
 use self::stores::Store;
-use super::api_fields::{Field, Input};
+use super::fields::{Field, Input};
 use crate::App;
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
@@ -108,7 +108,7 @@ impl Shown {
             let is_code = matches!(field.input, Input::Text | Input::Location | Input::Endpoint);
             field.describe(&self.settings).map(|value| Setting { label: field.label, value, is_code })
         };
-        self.store.fields(self.store.sign_in_of(&self.settings)).into_iter().filter_map(listed).collect()
+        self.store.fields(self.store.sign_in_of(&self.settings)).iter().filter_map(listed).collect()
     }
 
     /// For a page below the connection's own.

@@ -3,7 +3,7 @@
 use sandur_storage::{Location, Scheme};
 use serde_json::Value;
 
-use crate::console::screens::api_fields::{Field, Input, Section, fields_of};
+use crate::console::screens::fields::{Field, Input, Section, fields_of};
 
 /// The sign-in with the server's own identity.
 pub(super) const DEFAULT_SIGN_IN: &str = "default";
@@ -55,10 +55,10 @@ impl Store {
     }
 
     /// The fields that show while `sign_in` is chosen.
-    pub fn fields(&self, sign_in: Option<&SignIn>) -> Vec<&'static Field> {
-        let mut fields: Vec<&'static Field> = self.place.iter().collect();
-        fields.extend(sign_in.map(|chosen| chosen.fields).unwrap_or_default());
-        fields.extend(ACCESS);
+    pub fn fields(&self, sign_in: Option<&SignIn>) -> Vec<Field> {
+        let mut fields: Vec<Field> = self.place.to_vec();
+        fields.extend_from_slice(sign_in.map(|chosen| chosen.fields).unwrap_or_default());
+        fields.extend_from_slice(ACCESS);
         fields.extend(fields_of(self.sections));
         fields
     }
@@ -93,14 +93,14 @@ const GENERAL: Section = Section {
         ),
         Field::new(
             "timeout-seconds",
-            "Timeout, in seconds",
-            Input::Integer,
-            "How long the store may stay silent. By default, 30.",
+            "Timeout",
+            Input::IN_SECONDS,
+            "How long the store may stay silent. By default, 30 seconds.",
         ),
         Field::new(
             "max-file-bytes",
             "Largest file",
-            Input::Size,
+            Input::IN_GIB,
             "For plain files that are written through the API. By default, 1 GiB.",
         ),
     ],
@@ -128,12 +128,12 @@ pub(super) const S3: Store = Store {
     place: &[
         url("A bucket or a folder in it, such as s3://bucket/lake."),
         Field::new(
-            "s3.endpoint",
+            "s3/endpoint",
             "Endpoint",
             Input::Endpoint,
             "For MinIO and other stores. Leave it blank for AWS. Engines are given the same address.",
         ),
-        Field::new("s3.region", "Region", Input::Text, "By default, us-east-1."),
+        Field::new("s3/region", "Region", Input::Text, "By default, us-east-1."),
     ],
     sign_ins: &[
         SignIn {
@@ -141,10 +141,10 @@ pub(super) const S3: Store = Store {
             label: "Access keys",
             hint: "",
             fields: &[
-                Field::new("keys:s3.access-key-id", "Access key id", Input::Text, "").required(),
-                Field::new("keys:s3.secret-access-key", "Secret access key", Input::Secret, ""),
+                Field::new("keys:s3/access-key-id", "Access key id", Input::Text, "").required(),
+                Field::new("keys:s3/secret-access-key", "Secret access key", Input::Secret, ""),
                 Field::new(
-                    "keys:s3.session-token",
+                    "keys:s3/session-token",
                     "Session token",
                     Input::Secret,
                     "Only for temporary keys. A new secret key ends the use of a saved token.",
@@ -163,20 +163,20 @@ pub(super) const S3: Store = Store {
             title: "Credentials for engines",
             fields: &[
                 Field::new(
-                    "s3.role-arn",
+                    "s3/role-arn",
                     "Role",
                     Input::Text,
                     "The ARN of the role that Sandur assumes to make credentials. AWS needs one; MinIO doesn't.",
                 ),
-                Field::new("s3.external-id", "External id", Input::Text, "If the role asks for one."),
+                Field::new("s3/external-id", "External id", Input::Text, "If the role asks for one."),
                 Field::new(
-                    "s3.sts",
+                    "s3/sts",
                     "Use STS",
                     YES_OR_NO,
                     "No, for a store without STS or keys that may not use it.",
                 ),
                 Field::new(
-                    "s3.sts-endpoint",
+                    "s3/sts-endpoint",
                     "STS endpoint",
                     Input::Endpoint,
                     "By default the region's on AWS, and the store's endpoint elsewhere.",
@@ -187,7 +187,7 @@ pub(super) const S3: Store = Store {
             title: "Encryption and addressing",
             fields: &[
                 Field::new(
-                    "s3.encryption",
+                    "s3/encryption",
                     "Encryption",
                     Input::Choice(&[
                         ("", "The bucket's default"),
@@ -196,9 +196,9 @@ pub(super) const S3: Store = Store {
                     ]),
                     "",
                 ),
-                Field::new("s3.kms-key-id", "KMS key", Input::Text, "For SSE-KMS: a key's id or ARN."),
+                Field::new("s3/kms-key-id", "KMS key", Input::Text, "For SSE-KMS: a key's id or ARN."),
                 Field::new(
-                    "s3.path-style",
+                    "s3/path-style",
                     "Path-style addresses",
                     YES_OR_NO,
                     "With No, the bucket goes in front of the endpoint's host.",
@@ -222,10 +222,10 @@ const SERVICE_PRINCIPAL: SignIn = SignIn {
     label: "Service principal",
     hint: "",
     fields: &[
-        Field::new("principal:azure.tenant-id", "Tenant id", Input::Text, "").required(),
-        Field::new("principal:azure.client-id", "Client id", Input::Text, "").required(),
-        Field::new("principal:azure.client-secret", "Client secret", Input::Secret, ""),
-        authority_host("principal:azure.authority-host"),
+        Field::new("principal:azure/tenant-id", "Tenant id", Input::Text, "").required(),
+        Field::new("principal:azure/client-id", "Client id", Input::Text, "").required(),
+        Field::new("principal:azure/client-secret", "Client secret", Input::Secret, ""),
+        authority_host("principal:azure/authority-host"),
     ],
 };
 
@@ -235,12 +235,12 @@ const MANAGED_IDENTITY: SignIn = SignIn {
     hint: "",
     fields: &[
         Field::new(
-            "identity:azure.client-id",
+            "identity:azure/client-id",
             "Client id",
             Input::Text,
             "Only for a user-assigned identity.",
         ),
-        identity_endpoint("identity:azure.identity-endpoint"),
+        identity_endpoint("identity:azure/identity-endpoint"),
     ],
 };
 
@@ -249,10 +249,10 @@ const AZURE_DEFAULT: SignIn = SignIn {
     label: "The server's own identity",
     hint: "Its Azure variables, or its machine's managed identity.",
     fields: &[
-        Field::new("default:azure.tenant-id", "Tenant id", Input::Text, "By default, AZURE_TENANT_ID."),
-        Field::new("default:azure.client-id", "Client id", Input::Text, "By default, AZURE_CLIENT_ID."),
-        authority_host("default:azure.authority-host"),
-        identity_endpoint("default:azure.identity-endpoint"),
+        Field::new("default:azure/tenant-id", "Tenant id", Input::Text, "By default, AZURE_TENANT_ID."),
+        Field::new("default:azure/client-id", "Client id", Input::Text, "By default, AZURE_CLIENT_ID."),
+        authority_host("default:azure/authority-host"),
+        identity_endpoint("default:azure/identity-endpoint"),
     ],
 };
 
@@ -260,13 +260,13 @@ const AZURE_SERVICE: Section = Section {
     title: "Service",
     fields: &[
         Field::new(
-            "azure.endpoint",
+            "azure/endpoint",
             "Endpoint",
             Input::Endpoint,
             "The Blob service, if it isn't at the usual host.",
         ),
         Field::new(
-            "azure.hierarchical",
+            "azure/hierarchical",
             "Hierarchical namespace",
             YES_OR_NO,
             "By default, Sandur asks the account.",
@@ -285,14 +285,14 @@ const AZURE: Store = Store {
             id: "account-key",
             label: "Account key",
             hint: "",
-            fields: &[Field::new("key:azure.account-key", "Key", Input::Secret, "")],
+            fields: &[Field::new("key:azure/account-key", "Key", Input::Secret, "")],
         },
         SignIn {
             id: "sas",
             label: "Shared access signature",
             hint: "",
             fields: &[Field::new(
-                "sas:azure.sas-token",
+                "sas:azure/sas-token",
                 "SAS token",
                 Input::Secret,
                 "The part of a SAS URL after the ?.",
@@ -312,14 +312,14 @@ const ONELAKE: Store = Store {
     part: "azure",
     place: &[
         Field::new(
-            "onelake.workspace",
+            "onelake/workspace",
             "Workspace",
             Input::Text,
             "Its name or its GUID. One with a space in its name needs the GUID.",
         )
         .required(),
         Field::new(
-            "onelake.lakehouse",
+            "onelake/lakehouse",
             "Lakehouse",
             Input::Text,
             "Its name or its GUID, as for the workspace.",
@@ -342,7 +342,7 @@ const GCS: Store = Store {
             label: "Service account",
             hint: "",
             fields: &[Field::new(
-                "account:gcs.service-account-key",
+                "account:gcs/service-account-key",
                 "Key",
                 Input::SecretLines,
                 "The text of its JSON key file.",
@@ -359,8 +359,8 @@ const GCS: Store = Store {
         Section {
             title: "Service",
             fields: &[
-                Field::new("gcs.endpoint", "Endpoint", Input::Endpoint, "By default, Google's."),
-                Field::new("gcs.sts-endpoint", "STS endpoint", Input::Endpoint, "By default, Google's."),
+                Field::new("gcs/endpoint", "Endpoint", Input::Endpoint, "By default, Google's."),
+                Field::new("gcs/sts-endpoint", "STS endpoint", Input::Endpoint, "By default, Google's."),
             ],
         },
         GENERAL,

@@ -13,6 +13,7 @@ use crate::console::assets;
 use crate::console::form::Form;
 use crate::console::page::Page;
 use crate::console::parts::{Failure, Pager};
+use crate::console::screens::names;
 
 /// What the filters let through, a page at a time.
 pub(super) struct Found<Items> {
@@ -67,25 +68,13 @@ pub(super) fn time_ms(form: &Form, field: &str) -> Result<Option<i64>> {
         .ok_or_else(|| form.blame(field, Error::invalid("Expected a time such as 2026-01-31T09:00")))
 }
 
-/// Its levels are joined by dots, or as in the API. A backslash makes what follows it part of the level.
 pub(super) fn namespace(form: &Form) -> Result<Option<NamespaceName>> {
-    let Some(typed) = exact_name(form, "namespace") else { return Ok(None) };
-    let mut path = String::new();
-    let mut characters = typed.chars();
-    while let Some(character) = characters.next() {
-        path.push(match character {
-            '\\' => characters.next().unwrap_or('\\'),
-            '.' => '\u{1f}',
-            other => other,
-        });
-    }
-    NamespaceName::from_path(&path).map(Some).map_err(|error| form.blame("namespace", error))
+    names::namespace_in(form, "namespace")
 }
 
 /// The address of `list` with a filter for the namespace.
 pub(crate) fn filtered_by_namespace(list: &Url, namespace: &NamespaceName) -> Url {
-    let escape = |level: &String| level.replace('\\', "\\\\").replace('.', "\\.");
-    list.with("namespace", namespace.levels().iter().map(escape).collect::<Vec<_>>().join("."))
+    list.with("namespace", names::namespace_text(namespace))
 }
 
 #[cfg(test)]

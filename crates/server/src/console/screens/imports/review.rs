@@ -3,7 +3,6 @@
 use askama::Template;
 use axum::response::Response;
 use sandur_core::error::{Error, Result};
-use sandur_core::names::NamespaceName;
 use sandur_operations::import::{Mode, Origin, Refusal, Review, ReviewedTable};
 use sandur_state::Id;
 use serde_json::json;
@@ -17,6 +16,7 @@ use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::page::{Page, Redirect};
 use crate::console::parts::{Badge, Pager};
+use crate::console::screens::names;
 use crate::console::{assets, filters};
 use crate::routes::{Route, get, post};
 
@@ -216,10 +216,7 @@ async fn run(app: App, api: Api, import: Import, form: Form) -> Result<Response>
 }
 
 async fn try_run(api: &Api, import: &Import, form: &Form) -> Result<Redirect> {
-    let levels =
-        form.optional("namespace").map(|text| text.split('.').map(str::to_owned).collect::<Vec<_>>());
-    let namespace = levels.map(NamespaceName::try_from).transpose();
-    let namespace = namespace.map_err(|error| form.blame("namespace", error))?;
+    let namespace = names::namespace_in(form, "namespace")?;
     let request = json!({"review-id": review_id(form)?, "namespace": namespace});
     let job = api.post(&import.api_path().join("run"), &request).await?;
     let revision = form.action.parameter("revision").unwrap_or_default();

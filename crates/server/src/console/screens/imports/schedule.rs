@@ -5,19 +5,18 @@ use axum::response::Response;
 use sandur_core::error::{Error, Result};
 use sandur_operations::import::ImportSpec;
 use sandur_state::jobs::Schedule;
+use serde_json::json;
 
 use super::Import;
 use crate::console::address::Url;
 use crate::console::api::Api;
 use crate::console::assets;
-use crate::console::filters::grouped;
 use crate::console::form::Form;
 use crate::console::page::{Page, Redirect};
+use crate::console::screens::fields::{Field, Fields, Input, span};
 use crate::routes::{Route, get, post};
 
-const SECOND: (&str, u32) = ("second", 1);
-/// Each with its length in seconds, the longest first.
-const UNITS: [(&str, u32); 4] = [("day", 86_400), ("hour", 3600), ("minute", 60), SECOND];
+const EVERY: Field = Field::new("every-seconds", "Every", Input::IN_HOURS, "");
 
 pub(super) fn routes() -> Vec<Route> {
     vec![get(import_route!("/schedule"), ask), post(import_route!("/schedule"), save)]
@@ -26,34 +25,25 @@ pub(super) fn routes() -> Vec<Route> {
 #[derive(Template)]
 #[template(path = "imports/schedule.html")]
 struct SchedulePage {
-    units: Vec<(String, String)>,
+    interval: &'static [Field],
     back: Url,
     form: Form,
 }
 
-/// In the longest unit that gives a whole number.
-fn in_units(Schedule { every_seconds }: Schedule) -> (u32, &'static str) {
-    let (unit, length) =
-        UNITS.into_iter().find(|&(_, length)| every_seconds.is_multiple_of(length)).unwrap_or(SECOND);
-    (every_seconds / length, unit)
-}
-
 pub(super) fn describe(schedule: Option<Schedule>) -> String {
-    match schedule.map(in_units) {
-        None => "On request".to_owned(),
-        Some((1, unit)) => format!("Every {unit}"),
-        Some((number, unit)) => format!("Every {} {unit}s", grouped(number.into())),
-    }
+    let Some(Schedule { every_seconds }) = schedule else { return "On request".to_owned() };
+    let interval = span(every_seconds.into());
+    format!("Every {}", interval.strip_prefix("1 ").unwrap_or(&interval))
 }
 
 async fn ask(import: Import, form: Form) -> Result<Page> {
     let schedule = import.spec().schedule;
-    let (number, unit) = schedule.map_or((1, "hour"), in_units);
+    let every_seconds = schedule.map_or(3600, |schedule| schedule.every_seconds);
     let when = if schedule.is_some() { "schedule" } else { "request" };
     let content = SchedulePage {
-        units: UNITS.iter().rev().map(|&(unit, _)| (unit.to_owned(), format!("{unit}s"))).collect(),
+        interval: &[EVERY],
         back: import.url(),
-        form: form.preset("when", when).preset("every", number).preset("unit", unit),
+        form: EVERY.preset(form.preset("when", when), &json!({"every-seconds": every_seconds})),
     };
     Ok(Page::new("Schedule", &content)?.under(import.trail()).with_asset(assets::IMPORTS_CSS))
 }
@@ -73,9 +63,6 @@ async fn try_save(api: &Api, import: &Import, form: &Form) -> Result<Redirect> {
 }
 
 fn read_interval(form: &Form) -> Result<Schedule> {
-    let length = UNITS.into_iter().find(|&(unit, _)| form.has("unit", unit)).map(|(_, length)| length);
-    let seconds =
-        form.integer::<u32>("every")?.zip(length).and_then(|(number, length)| number.checked_mul(length));
-    let refusal = || form.blame("every", Error::invalid("Enter an interval from 1 second to 49,710 days"));
-    Ok(Schedule { every_seconds: seconds.filter(|&seconds| seconds > 0).ok_or_else(refusal)? })
+    let refusal = || form.blame(EVERY.key(), Error::invalid("Enter an interval of at least 1 second"));
+    Ok(Schedule { every_seconds: EVERY.seconds(form)?.filter(|&seconds| seconds > 0).ok_or_else(refusal)? })
 }

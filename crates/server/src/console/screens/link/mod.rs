@@ -2,7 +2,6 @@
 
 mod check;
 mod folders;
-mod options;
 
 use askama::Template;
 use axum::response::{IntoResponse, Response};
@@ -15,9 +14,9 @@ use sandur_state::access::{Call, Level};
 use sandur_storage::Location;
 
 use self::check::Check;
-use self::options::OPTIONS;
-use super::api_fields::{Fields, Section, blame_named, fields_of, read_sections, with_values};
 use super::destination::{Destination, NAMESPACE_FIELD, typed_or_given};
+use super::fields::{self, Fields, Section, fields_of, with_values};
+use super::{names, shortcut_options};
 use crate::App;
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
@@ -64,7 +63,7 @@ async fn ask(app: App, call: Call, InWarehouse(warehouse): InWarehouse, form: Fo
 
 fn page(destination: &Destination, form: Form, check: Option<Check>) -> Result<Page> {
     let form = destination.preset(form).preset("what", "table");
-    let content = LinkForm { form, check, sections: OPTIONS, back: destination.back() };
+    let content = LinkForm { form, check, sections: shortcut_options::ALL, back: destination.back() };
     Ok(Page::new("Link", &content)?.under(destination.trail()).with_asset(assets::ADD_DATA_CSS))
 }
 
@@ -85,7 +84,7 @@ async fn submit(
         Ok(Step::Checked(check)) => return Ok(page(&destination, form, Some(check))?.into_response()),
         Ok(Step::Linked(redirect)) => Ok(redirect),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(form.blame("name", error)),
-        Err(error) => Err(blame_named(&fields_of(OPTIONS), &form, error)),
+        Err(error) => Err(fields::blame(&form, &fields_of(shortcut_options::ALL), error)),
     };
     form.answer(outcome, |form| std::future::ready(page(&destination, form, None))).await
 }
@@ -94,7 +93,8 @@ async fn submit(
 fn browsing_url(destination: &Destination, form: &Form) -> Url {
     let link = Url::warehouse(&destination.warehouse).join("link");
     let filled = destination.add_to(link.with(NAMESPACE_FIELD, form.value(NAMESPACE_FIELD)));
-    link.join("folders").with("then", with_values(filled, form, &["what", "name"], OPTIONS).target())
+    link.join("folders")
+        .with("then", with_values(filled, form, &["what", "name"], shortcut_options::ALL).target())
 }
 
 async fn check_or_link(
@@ -105,7 +105,7 @@ async fn check_or_link(
     form: &Form,
 ) -> Result<Step> {
     let warehouse = &destination.warehouse;
-    let spec = read_spec(destination, form)?;
+    let spec = read_spec(form)?;
     let body = serde_json::to_value(&spec).map_err(Error::internal)?;
     let fingerprint = sha256_hex(body.to_string().as_bytes());
     let asks_to_link = form.has("step", "link");
@@ -123,13 +123,14 @@ async fn check_or_link(
 }
 
 /// The name is that of the table, or of the namespace that follows the folder.
-fn read_spec(destination: &Destination, form: &Form) -> Result<ShortcutSpec> {
+fn read_spec(form: &Form) -> Result<ShortcutSpec> {
     let typed = typed_or_given(form, "location", "location").unwrap_or_default();
     let location = Location::parse(typed).map_err(|error| form.blame("location", error))?;
     let (folder, _) = split_location(&location);
     let name = form.optional("name").unwrap_or(folder.name()).to_owned();
-    let above = destination.namespace(form)?;
-    let options: ShortcutOptions = serde_json::from_value(read_sections(OPTIONS, form)?)
+    let above = names::namespace_in(form, NAMESPACE_FIELD)?;
+    let options = fields::read(form, &fields_of(shortcut_options::ALL))?;
+    let options: ShortcutOptions = serde_json::from_value(options.into())
         .map_err(|error| Error::invalid(format!("An option is not valid: {error}")))?;
     if form.has("what", "folder") {
         let mut levels = above.map(|above| above.levels().to_vec()).unwrap_or_default();

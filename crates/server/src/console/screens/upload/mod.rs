@@ -17,8 +17,9 @@ use serde::Deserialize;
 
 use self::options::OPTIONS;
 use self::preview::{Loss, Preview, RowsCheck};
-use super::api_fields::{Fields, Section, plain_text, read_sections, with_values};
 use super::destination::{Destination, NAMESPACE_FIELD, typed_or_given};
+use super::fields::{self, Fields, Section, fields_of, plain_text, with_values};
+use super::names;
 use crate::App;
 use crate::body::discard;
 use crate::console::address::{ApiPath, Url};
@@ -29,8 +30,8 @@ use crate::console::{assets, filters};
 use crate::extract::InWarehouse;
 use crate::routes::{Route, get, post};
 
-/// The fields that are in no section, and the parameters of the form's own address.
-const MAIN_FIELDS: [&str; 6] = ["namespace", "table", NAMESPACE_FIELD, "name", "format", "mode"];
+/// The fields that are in no section, and the parameter of the form's own address.
+const MAIN_FIELDS: [&str; 5] = ["table", NAMESPACE_FIELD, "name", "format", "mode"];
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -72,15 +73,14 @@ struct Written {
 
 impl Upload {
     fn read(warehouse: String, form: &Form) -> Result<Self> {
-        let destination = Destination::new(warehouse, &form.action)?;
         let (Some(namespace), Some(name)) =
-            (destination.namespace(form)?, typed_or_given(form, "name", "table"))
+            (names::namespace_in(form, NAMESPACE_FIELD)?, typed_or_given(form, "name", "table"))
         else {
             return Err(Error::invalid("Name the namespace and the table"));
         };
-        let options = read_sections(OPTIONS, form)?;
-        let options = options.as_object().into_iter().flatten();
-        let mut parameters: Vec<_> = options.map(|(key, value)| (key.clone(), plain_text(value))).collect();
+        let options = fields::read(form, &fields_of(OPTIONS))?;
+        let mut parameters: Vec<_> =
+            options.iter().map(|(key, value)| (key.clone(), plain_text(value))).collect();
         // The defaults are left out. Asking for Iceberg would bring a warning for each existing Delta table.
         for (key, value) in [("format", "delta"), ("mode", "replace")] {
             if form.has(key, value) {
@@ -88,12 +88,7 @@ impl Upload {
             }
         }
         let table = Identifier::new(namespace, name.to_owned())?;
-        Ok(Self {
-            warehouse: destination.warehouse,
-            table,
-            replaces: form.has("mode", "replace"),
-            parameters,
-        })
+        Ok(Self { warehouse, table, replaces: form.has("mode", "replace"), parameters })
     }
 
     fn api_path(&self, route: &'static str) -> ApiPath {
@@ -116,15 +111,14 @@ async fn ask(app: App, call: Call, InWarehouse(warehouse): InWarehouse, form: Fo
     let destination = Destination::new(warehouse, &form.action)?;
     let table = form.value("table").to_owned();
     let content = UploadForm {
-        check_url: with_values(check_url, &form, &["namespace", "table"], &[]),
+        check_url: with_values(check_url, &form, &["table"], &[]),
         form: destination
             .preset(form)
             .preset("name", table)
             .preset("format", "iceberg")
             .preset("mode", "append"),
         max_bytes: app.rows.max_body_bytes,
-        // In the field, a dot would separate levels.
-        namespaces: listed.iter().map(ToString::to_string).filter(|name| !name.contains('.')).collect(),
+        namespaces: listed.iter().map(names::namespace_text).collect(),
         sections: OPTIONS,
         back: destination.back(),
     };

@@ -1,6 +1,6 @@
 //! The fields of the parameters with which rows are posted.
 
-use crate::console::screens::api_fields::{Field, Input, Section};
+use crate::console::screens::fields::{Field, Input, Section};
 
 pub(super) const OPTIONS: &[Section] = &[
     Section {

@@ -15,7 +15,7 @@ use crate::console::filters;
 use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::parts::Badge;
-use crate::console::screens::api_fields::plain_text;
+use crate::console::screens::fields::plain_text;
 
 const MAX_COLUMNS: usize = 200;
 
