@@ -58,6 +58,7 @@ def test_dry_runs_lead_to_an_optimize_and_a_vacuum_with_the_same_options(console
     old_files = set(folder_of(table).rglob("*.parquet"))
     console.open(f"{table_page(name)}/upkeep")
     console.link("Optimize").click()
+    console.check("actions-optimize", quick=True)
     field(console, "Cluster by").fill("city, order_id")
     console.button("Dry run").click()
     expect(console.main).to_contain_text("4 files would be rewritten into about 1 file")
@@ -100,6 +101,7 @@ def test_a_schedule_is_made_changed_and_removed_and_a_comparison_shows_what_diff
     copy.append(pa.concat_tables([orders(0, 7), moved, orders(8, 490)]))
 
     console.open(f"{table_page(name)}/compare")
+    console.check("actions-compare", quick=True)
     field(console, "Other table").fill("copy")
     field(console, "Key columns").fill("order_id")
     console.button("Compare").click()
@@ -110,6 +112,7 @@ def test_a_schedule_is_made_changed_and_removed_and_a_comparison_shows_what_diff
 
     console.open(f"{table_page(name)}/upkeep")
     console.link("New schedule").click()
+    console.check("actions-new-schedule", quick=True)
     field(console, "Run every").fill("6")
     field(console, "Run every: unit").select_option(label="hours")
     field(console, "Size of new files").fill("128")
@@ -130,8 +133,10 @@ def test_a_schedule_is_made_changed_and_removed_and_a_comparison_shows_what_diff
     console.check("actions-upkeep")
     console.open("warehouses/default/schedules")
     expect(console.main.get_by_role("row", name=name)).to_contain_text("6 hours")
+    console.check("actions-schedules", quick=True)
     console.link(name).click()
     console.link("Remove").click()
+    console.check("actions-remove-schedule", quick=True)
     console.button("Remove schedule").click()
     expect(console.notice).to_have_text("Removed the schedule")
     assert server.call("GET", listing)["schedules"] == []
@@ -162,6 +167,7 @@ def test_a_rollback_undoes_only_the_commits_that_it_showed_and_a_mirror_follows(
     console.check("actions-mirror")
     assert ids_of(read_delta(folder_of(table))) == list(range(500))
     console.link("Stop mirror").click()
+    console.check("actions-stop-mirror", quick=True)
     confirm(console, "Stop mirror")
     expect(console.notice).to_have_text("Stopped the mirror")
     assert console.server.request("GET", f"{WAREHOUSE}/{table_path(name)}/mirror").status_code == 404
@@ -186,6 +192,7 @@ def test_a_table_in_a_followed_folder_gets_options_and_is_adopted_once_its_losse
     expect(console.notice).to_have_text("Saved the options")
     console.check("actions-options-linked")
     console.open(f"{namespace_page('.'.join(namespace))}/options")
+    console.check("actions-options-folder", quick=True)
     field(console, "Versions to keep").fill("20")
     console.button("Save options").click()
     expect(console.notice).to_have_text("Saved the options")
@@ -196,6 +203,7 @@ def test_a_table_in_a_followed_folder_gets_options_and_is_adopted_once_its_losse
     assert options() == (20, "needed")
 
     console.open(f"{table_page(name)}/adopt")
+    console.check("actions-adopt", quick=True)
     console.button("Dry run").click()
     expect(console.main).to_contain_text("can be adopted, if you accept the losses")
     expect(console.main.get_by_role("region", name="Recent writers")).to_contain_text("delta-rs")
@@ -220,6 +228,7 @@ def test_a_table_is_protected_renamed_dropped_restored_and_given_up(console):
     expect(console.error).to_contain_text("protected")
     console.open(f"{table_page(name)}/options")
     console.link("Edit sandur.protected").click()
+    console.check("actions-property", quick=True)
     console.button("Remove property").click()
     expect(console.notice).to_have_text("Removed sandur.protected")
     assert table.refresh().properties["owner"] == "sales" and "sandur.protected" not in table.properties
@@ -236,10 +245,12 @@ def test_a_table_is_protected_renamed_dropped_restored_and_given_up(console):
     expect(console.row(name)).to_contain_text("Are purged")
     console.check("actions-dropped-tables")
     console.row(name).get_by_role("link", name="Restore").click()
+    console.check("actions-restore", quick=True)
     field(console, "Restore as").fill("restored")
     console.button("Restore table").click()
     expect(console.notice).to_have_text(f"Restored {namespace}.restored")
     console.open(f"{table_page(f'{namespace}.restored')}/rename")
+    console.check("actions-rename", quick=True)
     field(console, "New name").fill(name)
     console.button("Rename table").click()
     expect(console.notice).to_have_text(f"Renamed {namespace}.restored to {name}")
@@ -248,6 +259,7 @@ def test_a_table_is_protected_renamed_dropped_restored_and_given_up(console):
     catalog.drop_table(name)
     console.open("warehouses/default/dropped-tables")
     console.row(name).get_by_role("link", name="Give up").click()
+    console.check("actions-give-up", quick=True)
     confirm(console, "Give up table")
     expect(console.notice).to_have_text(f"Gave up {name}")
     dropped = console.server.call("GET", f"{WAREHOUSE}/dropped-tables")["dropped-tables"]

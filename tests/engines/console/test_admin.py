@@ -57,6 +57,7 @@ def shown(console, label):
 def remove(console, what, name):
     console.link("Remove").click()
     console.page.get_by_label("to confirm").fill(name)
+    console.check(f"admin-remove-{what}", quick=True)
     console.button(f"Remove {what}").click()
     expect(console.notice).to_have_text(f"Removed the {what} {name}")
 
@@ -88,6 +89,7 @@ def test_a_new_client_reads_exactly_what_its_new_role_was_granted_until_that_is_
     admin.link("New grant").click()
     field(admin, "Part of a name").fill("s")
     admin.button("Find").click()
+    admin.check("admin-grant-search", quick=True)
     admin.link("sales.orders").click()
     expect(field(admin, "Role")).to_have_value("analysts")
     admin.button("Give grant").click()
@@ -120,6 +122,7 @@ def test_a_new_client_reads_exactly_what_its_new_role_was_granted_until_that_is_
     admin.check("admin-role")
     admin.link("Edit").click()
     field(admin, "Claim values").fill("/finance")
+    admin.check("admin-role-holders", quick=True)
     admin.button("Save").click()
     expect(admin.notice).to_have_text("Saved who holds analysts")
     assert {**role, "claim-values": ["/finance"]} in server.call("GET", "/admin/v1/roles")["roles"]
@@ -131,6 +134,7 @@ def test_a_new_client_reads_exactly_what_its_new_role_was_granted_until_that_is_
     expect(admin.row("auditors")).to_have_count(0)
     admin.link("Revoke the grant of analysts on sales.orders").click()
     expect(admin.main).to_contain_text("This takes read on the table sales.orders")
+    admin.check("admin-revoke-grant", quick=True)
     admin.button("Revoke grant").click()
     expect(admin.main).to_contain_text("No grants to show")
     with pytest.raises(NoSuchTableError):
@@ -150,6 +154,7 @@ def test_a_clients_key_token_secret_and_roles_work_until_they_are_ended(admin, s
 
     admin.link("New key").click()
     field(admin, "Name").fill("power-bi")
+    admin.check("admin-new-key", quick=True)
     admin.button("Create key").click()
     gateway = Endpoint(*(shown(admin, label) for label in ("Endpoint", "Access key id", "Secret access key")))
     admin.check("admin-key-secret")
@@ -158,6 +163,7 @@ def test_a_clients_key_token_secret_and_roles_work_until_they_are_ended(admin, s
 
     admin.link("New token").click()
     field(admin, "Name").fill("grafana")
+    admin.check("admin-new-token", quick=True)
     field(admin, "Lifetime").fill("90")
     admin.button("Create token").click()
     bearer = {"Authorization": f"Bearer {shown(admin, 'Token')}"}
@@ -171,6 +177,7 @@ def test_a_clients_key_token_secret_and_roles_work_until_they_are_ended(admin, s
 
     for what, name in (("token", "grafana"), ("key", "power-bi")):
         admin.link(f"Revoke the {what} {name}").click()
+        admin.check(f"admin-revoke-{what}", quick=True)
         admin.button(f"Revoke {what}").click()
         expect(admin.notice).to_have_text(f"Revoked the {what} {name}")
     assert requests.get(f"{server.url}/admin/v1/me", headers=bearer, timeout=60).status_code == 401
@@ -179,6 +186,7 @@ def test_a_clients_key_token_secret_and_roles_work_until_they_are_ended(admin, s
 
     def rotate(overlap):
         admin.link("Rotate secret").click()
+        admin.check("admin-rotate-secret", quick=True)
         field(admin, "Overlap").fill(overlap)
         admin.button("Rotate secret").click()
         secret = shown(admin, "Client secret")
@@ -194,6 +202,7 @@ def test_a_clients_key_token_secret_and_roles_work_until_they_are_ended(admin, s
 
     admin.link("Edit roles").click()
     expect(admin.main.get_by_role("checkbox", name="auditors")).to_be_checked()
+    admin.check("admin-client-roles", quick=True)
     admin.main.get_by_role("checkbox", name="auditors").uncheck()
     admin.button("Save roles").click()
     expect(admin.main).to_contain_text("It has no role")
@@ -212,6 +221,7 @@ def test_whoever_manages_a_namespace_gives_grants_in_it_and_makes_their_own_keys
     owner.open(f"{namespace_page('sales')}/grants")
     expect(owner.row("sales-pipeline")).to_contain_text("Write")
     expect(owner.row("auditors")).to_have_count(0)
+    owner.check("admin-namespace-grants", quick=True)
 
     owner.open(f"{table_page('sales.salaries')}/grants")
     field(owner, "Role").fill("payrol")
@@ -224,6 +234,7 @@ def test_whoever_manages_a_namespace_gives_grants_in_it_and_makes_their_own_keys
 
     owner.open("clients/maria")
     expect(owner.link("Rotate secret")).to_have_count(0)
+    owner.check("admin-own-keys", quick=True)
     owner.link("New key").click()
     field(owner, "Name").fill("laptop")
     owner.button("Create key").click()
@@ -240,6 +251,7 @@ def test_editing_changes_nothing_that_the_form_has_no_field_for(admin, server):
     spec = {"types": ["sandur.table.co*"], "warehouse": "planned", "namespace": ["a.b", " c"], "table": "t "}
     server.call("POST", "/admin/v1/subscriptions", {"name": "archive", "url": f"{server.url}/old", **spec})
     admin.open("subscriptions/archive/edit")
+    admin.check("admin-edit-subscription", quick=True)
     field(admin, "URL").fill(f"{server.url}/new")
     admin.button("Save").click()
     expect(admin.notice).to_have_text("Saved archive")
@@ -310,6 +322,7 @@ def test_a_warehouse_is_created_on_a_connection_and_removed_once_it_is_empty(adm
     field(admin, "Name").fill("Finance")
     admin.button("Create warehouse").click()
     expect(admin.error).to_contain_text("valid bucket name")
+    admin.check("admin-new-warehouse", quick=True)
     field(admin, "Name").fill("finance")
     admin.button("Create warehouse").click()
     expect(admin.notice).to_have_text("Created the warehouse finance")
@@ -323,6 +336,7 @@ def test_a_warehouse_is_created_on_a_connection_and_removed_once_it_is_empty(adm
     admin.main.get_by_role("radio", name="Write").check()
     admin.button("Give grant").click()
     expect(admin.row("sales-pipeline")).to_be_visible()
+    admin.check("admin-connection-grants", quick=True)
     [grant] = server.call("GET", f"/admin/v1/grants?connection={connection}")["grants"]
     assert (grant["role"], grant["level"]) == ("sales-pipeline", "write")
 

@@ -146,7 +146,7 @@ def test_what_a_client_did_shows_in_activity_and_audit_and_it_sees_its_own_grant
     client.open(f"{namespace_page(name)}/drop")
     client.page.get_by_label("to confirm").fill(name)
     client.button("Drop namespace").click()
-    expect(client.error).to_contain_text("has no `manage` grant")
+    expect(client.error).to_contain_text("has no manage grant")
 
     console.open(namespace_page(name))
     console.main.get_by_text("More", exact=True).click()

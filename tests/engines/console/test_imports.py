@@ -165,6 +165,7 @@ def test_a_catalogs_tables_are_picked_reviewed_imported_and_kept_current(open_co
     box(console, "web.visits").check()
     console.button("Detach").click()
     expect(console.heading).to_have_text("Detach tables")
+    console.check("imports-detach", quick=True)
     console.button("Detach").click()
     expect(console.notice).to_have_text("Detached web.visits")
     orders.append(ORDERS)
@@ -194,6 +195,7 @@ def test_a_catalogs_tables_are_picked_reviewed_imported_and_kept_current(open_co
     console.link("old").click()
     act(console, "Delete import")
     console.main.get_by_label("to confirm").fill("old")
+    console.check("imports-delete", quick=True)
     console.button("Delete import").click()
     expect(console.notice).to_have_text("Deleted import old")
     assert ours.call("GET", f"{WAREHOUSE}/imports")["imports"] == []

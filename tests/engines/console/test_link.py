@@ -46,7 +46,7 @@ def test_a_table_is_picked_from_a_new_connection_and_linked_only_as_it_was_check
 
     expect(page.get_by_label("Location", exact=True)).to_have_value(f"file://{lake}/sales/orders")
     page.get_by_label("Location", exact=True).press("Enter")
-    expect(console.row("orders")).to_contain_text("The table has no column `notes`")
+    expect(console.row("orders")).to_contain_text("The table has no column notes")
     console.check("link-refused")
 
     page.get_by_label("Columns to leave out").fill("note")

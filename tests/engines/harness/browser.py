@@ -20,7 +20,10 @@ ARGUMENTS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 RUN_AXE = """async (runOnly) => {
-    const { violations } = await axe.run({ preload: false, resultTypes: ["violations"], ...runOnly });
+    // What the lesser rules find would be dropped below, so they aren't run.
+    const lesser = axe._audit.rules.filter(({ impact }) => impact === "minor" || impact === "moderate");
+    const rules = Object.fromEntries(lesser.map(({ id }) => [id, { enabled: false }]));
+    const { violations } = await axe.run({ preload: false, resultTypes: ["violations"], rules, ...runOnly });
     return violations
         .filter(({ impact }) => impact === "serious" || impact === "critical")
         .flatMap(({ id, nodes }) => nodes.map(({ html, failureSummary }) => `${id}: ${html} ${failureSummary}`));
@@ -110,12 +113,17 @@ class Console:
     def error(self) -> Locator:
         return self.main.get_by_role("alert")
 
-    def check(self, name: str) -> None:
-        """Holds the page to axe in both themes, and to its window's width. Saves screenshots to SANDUR_SCREENSHOTS."""
+    def check(self, name: str, *, quick: bool = False) -> None:
+        """Holds the page to axe in both themes, and to its window's width. Saves screenshots to SANDUR_SCREENSHOTS.
+
+        `quick` keeps to the light theme and the wide window, for a page whose parts are checked fully on others.
+        """
         page = self.page
         page.wait_for_load_state()
         page.evaluate(f"() => {{ if (!window.axe) {{ {self._axe}\n}} }}")
         self._check_look(f"{name}-light", {})
+        if quick:
+            return
         page.emulate_media(color_scheme="dark")
         self._check_look(f"{name}-dark", {"runOnly": ["color-contrast"]})
         page.emulate_media(color_scheme="light")
@@ -129,6 +137,8 @@ class Console:
 
     def _check_look(self, name: str, rules: dict[str, Any]) -> None:
         if folder := os.environ.get("SANDUR_SCREENSHOTS"):
+            # Or the sticky bar is drawn in the middle of the page.
+            self.page.evaluate("() => scrollTo(0, 0)")
             self.page.screenshot(path=Path(folder) / f"{name}.png", full_page=True, caret="initial")
         faults = self.page.evaluate(RUN_AXE, rules)
         assert faults == [], f"{name}: " + "\n".join(faults)

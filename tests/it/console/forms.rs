@@ -45,7 +45,10 @@ async fn a_form_gets_the_apis_grants_and_its_denial_is_audited_once() {
 
     let refused = reader.submit(&format!("{NS}/drop"), &[("confirmation", "ns")]).await;
     assert_eq!(refused.status, 403);
-    assert_holds(&refused.text(), &["reader has no `manage` grant", refused.header("x-request-id")]);
+    assert_holds(
+        &refused.text(),
+        &[r#"reader has no <code class="term">manage</code> grant"#, refused.header("x-request-id")],
+    );
     let denials = audited(&server, "actor=reader&outcome=denied").await;
     assert_eq!(denials, ["change denied DELETE /v1/default/namespaces/ns"]);
 }

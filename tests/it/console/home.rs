@@ -98,7 +98,7 @@ async fn a_filter_that_is_refused_is_shown_as_it_was_typed_with_the_cause() {
         ("audit?namespace=a..b", 400, "be empty", "a..b"),
         ("jobs?status=late&actor=ada", 400, "Choose one of the values", "ada"),
         ("jobs?warehouse=default&namespace=ns&table=t", 404, "Table does not exist", "ns"),
-        ("warehouses/default/activity?table=t", 400, "needs a `namespace`", "t"),
+        ("warehouses/default/activity?table=t", 400, r#"needs a <code class="term">namespace</code>"#, "t"),
     ] {
         let page = admin.page(&format!("{HOME}{path}"), status).await;
         assert_holds(&page, &[cause, &format!(r#"value="{typed}""#)]);

@@ -1,9 +1,11 @@
-//! How templates show numbers, sizes and times. A template's module must `use` this one.
+//! How templates show numbers, sizes, times and messages. A template's module must `use` this one.
 //!
 //! An id or a version needs no filter: integers display with all their digits.
 
+use std::fmt::Display;
+
 use askama::Values;
-use askama::filters::Safe;
+use askama::filters::{Html, Safe, escape};
 use sandur_core::clock::{DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, format_ms, now_ms, parse_ms};
 
 const BYTE_UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
@@ -90,6 +92,31 @@ pub fn duration(value: impl Integer, _: &dyn Values) -> askama::Result<String> {
     Ok(span_of_time(i64::try_from(value.wide()).unwrap_or(i64::MAX), 2))
 }
 
+/// A message of the API, with what it has between backticks as code.
+#[askama::filter_fn]
+pub fn prose(value: impl Display, _: &dyn Values) -> askama::Result<Safe<String>> {
+    Ok(with_code(&value.to_string()))
+}
+
+/// The filter `prose`, for a macro, whose callers may not have the filters in scope.
+pub fn with_code(text: &str) -> Safe<String> {
+    let Ok(Safe(escaped)) = escape(text, Html);
+    let escaped = escaped.to_string();
+    // Backticks that don't pair up are part of a name, and nothing tells which.
+    if escaped.contains("``") || !escaped.matches('`').count().is_multiple_of(2) {
+        return Safe(escaped);
+    }
+    let mut html = String::new();
+    for (position, part) in escaped.split('`').enumerate() {
+        if position.is_multiple_of(2) {
+            html.push_str(part);
+        } else {
+            html.extend([r#"<code class="term">"#, part, "</code>"]);
+        }
+    }
+    Safe(html)
+}
+
 pub fn grouped(number: i128) -> String {
     let digits = number.unsigned_abs().to_string();
     let mut text = String::from(if number < 0 { "-" } else { "" });
@@ -165,5 +192,12 @@ mod tests {
         assert_eq!([5, 125_000, HOUR_MS + 5000].map(|ms| span_of_time(ms, 2)), ["5 ms", "2 min 5 s", "1 h"]);
         assert_eq!([-90_000, 10, DAY_MS].map(from_now), ["1 min ago", "just now", "in 1 d"]);
         assert_eq!(utc(1_769_850_000_123), "2026-01-31 09:00:00 UTC");
+    }
+
+    #[test]
+    fn paired_backticks_become_code_and_all_text_is_escaped() {
+        assert_eq!(with_code("<i> `<b>` x").0, r#"&#60;i&#62; <code class="term">&#60;b&#62;</code> x"#);
+        assert_eq!(with_code("`a` b`<").0, "`a` b`&#60;");
+        assert_eq!(with_code("a``b").0, "a``b");
     }
 }

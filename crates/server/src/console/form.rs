@@ -152,6 +152,11 @@ impl Form {
         }
     }
 
+    /// Has the form show this error.
+    pub fn fail(&mut self, error: Error) {
+        self.failure = Some(Failure::new(error, &self.request_id).at_field_if(self.blamed.get().is_some()));
+    }
+
     /// Answers with the `outcome` of the change. If that failed, `show` makes the form's page again.
     pub async fn answer<Done, Shown>(
         mut self,
@@ -172,7 +177,7 @@ impl Form {
         {
             self.token.clone_from(token);
         }
-        self.failure = Some(Failure::new(error.clone(), &self.request_id));
+        self.fail(error.clone());
         Ok(show(self).await?.failed(error).into_response())
     }
 }

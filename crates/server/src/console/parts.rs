@@ -11,6 +11,7 @@ use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_state::{JobStatus, Kind};
 
 use super::address::Url;
+use super::filters;
 use super::icon::Icon;
 
 #[derive(Clone)]
@@ -103,6 +104,7 @@ impl Badge {
 pub(crate) struct Failure {
     error: Error,
     request_id: String,
+    is_at_field: bool,
 }
 
 impl HtmlSafe for Failure {}
@@ -110,7 +112,14 @@ impl HtmlSafe for Failure {}
 impl Failure {
     /// `request_id` may be empty, for an error that was stored.
     pub fn new(error: Error, request_id: &str) -> Self {
-        Self { error, request_id: request_id.to_owned() }
+        Self { error, request_id: request_id.to_owned(), is_at_field: false }
+    }
+
+    /// For an error that a field shows too. This then only points there, unless the server or a grant is the cause.
+    pub fn at_field_if(self, is_blamed: bool) -> Self {
+        let is_about_input = !self.error.is_transient()
+            && !matches!(self.error.kind(), ErrorKind::Internal | ErrorKind::Forbidden);
+        Self { is_at_field: is_blamed && is_about_input, ..self }
     }
 
     pub fn message(&self) -> &str {

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::console::address::{ApiPath, Url};
 use crate::console::api::Api;
+use crate::console::filters;
 use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::json_view::label;

@@ -48,7 +48,11 @@ async fn show(
     let mut actions = Vec::new();
     if call.caller.holds(Level::Manage, &loaded.entry.lineage) {
         let url = Url::warehouse(&warehouse).view(&identifier);
-        actions = vec![Link::new("Rename", url.join("rename")), Link::new("Drop", url.join("drop"))];
+        actions = vec![
+            Link::new("Grants", url.join("grants")),
+            Link::new("Rename", url.join("rename")),
+            Link::new("Drop", url.join("drop")),
+        ];
     }
     let json = loaded.document.json.clone();
     let view = compute(move || ViewMetadata::parse(&json)).await?;

@@ -63,7 +63,7 @@ async fn list(app: App, call: Call, InWarehouse(warehouse): InWarehouse, form: F
     let has_older = matches!(outcome, Ok((_, true)));
     let url = Url::warehouse(&warehouse).join("activity");
     let content = |form, found| ActivityPage { url, form, found, has_older };
-    let page = filtered_page("Activity", &call, form, outcome.map(|(found, _)| found), content)?;
+    let page = filtered_page("Activity", form, outcome.map(|(found, _)| found), content)?;
     Ok(page.under(Trail::of(&warehouse, None)))
 }
 

@@ -54,7 +54,7 @@ async fn list(app: App, call: Call, form: Form) -> Result<Page> {
         found => found,
     };
     let has_more_filters = filtering::has_any(&form, &["view", "connection", "client", "role", "actor-id"]);
-    filtered_page("Audit", &call, form, found, |form, found| AuditPage { has_more_filters, form, found })
+    filtered_page("Audit", form, found, |form, found| AuditPage { has_more_filters, form, found })
 }
 
 async fn find(app: &App, call: &Call, form: &Form) -> Result<Found<Vec<Row>>> {
@@ -111,7 +111,9 @@ fn action_label(action: &AuditedAction) -> &'static str {
     let is_delete = action.request.as_ref().is_some_and(|request| request.method == "DELETE");
     match (action.kind, action.access) {
         (AuditKind::Change, _) if is_delete => "Delete",
-        (AuditKind::Change, _) => "Change",
+        (AuditKind::Change, _) => {
+            action.request.as_ref().and_then(|sent| change_label(&sent.path)).unwrap_or("Change")
+        }
         (AuditKind::SignIn, _) => "Sign in",
         (AuditKind::Read, _) => "Read",
         (AuditKind::Gap, _) => "Lost records",
@@ -123,6 +125,51 @@ fn action_label(action: &AuditedAction) -> &'static str {
         (AuditKind::DataAccess, Some(DataAccess::Rows)) => "Read rows",
         (AuditKind::DataAccess, Some(DataAccess::Files)) => "Read files",
     }
+}
+
+/// What a request other than a DELETE does at this path of the API.
+fn change_label(path: &str) -> Option<&'static str> {
+    let rest =
+        path.strip_prefix("/admin/v1/").or_else(|| Some(path.strip_prefix("/v1/")?.split_once('/')?.1))?;
+    let segments: Vec<&str> = rest.split('?').next()?.split('/').collect();
+    // A route's words alternate with names, so a name is never taken for a word.
+    let last = match segments.as_slice() {
+        ["tables" | "views", "rename"] => return Some("Rename"),
+        ["connections", _, "files", ..] => return Some("Write a file"),
+        all => all.chunks(2).next_back()?,
+    };
+    Some(match last {
+        ["tables" | "transactions", _] => "Commit",
+        ["views", _] => "Replace",
+        ["namespaces" | "tables" | "views" | "warehouses" | "connections" | "clients" | "roles"] => "Create",
+        ["imports"] => "Create an import",
+        ["imports", _] => "Edit an import",
+        ["schedules"] => "Create a schedule",
+        ["schedules", _] => "Edit a schedule",
+        ["subscriptions"] => "Create a subscription",
+        ["subscriptions", _] => "Edit a subscription",
+        ["keys"] => "Create a key",
+        ["tokens"] => "Create a token",
+        ["secret"] => "Rotate the secret",
+        ["grants"] => "Give a grant",
+        ["properties"] => "Set properties",
+        ["register" | "register-view"] => "Register",
+        ["unregister"] => "Unregister",
+        ["shortcuts"] => "Link",
+        ["shortcut"] => "Set options",
+        ["rows"] => "Upload rows",
+        ["mirror"] => "Set a mirror",
+        ["run"] => "Run an import",
+        ["refresh"] => "Refresh an import",
+        ["detach"] => "Detach tables",
+        ["remove"] => "Remove tables",
+        ["optimize"] => "Optimize",
+        ["vacuum"] => "Vacuum",
+        ["rollback"] => "Roll back",
+        ["adopt"] => "Adopt",
+        ["restore"] => "Restore",
+        _ => return None,
+    })
 }
 
 /// Empty for a request that was about no object.
@@ -155,5 +202,25 @@ fn describe(object: &AuditObject) -> Sentence {
     match (&object.warehouse, &object.namespace) {
         (Some(warehouse), Some(_)) => sentence.words(" in ").name(warehouse, None),
         _ => sentence,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::change_label;
+
+    #[test]
+    fn a_change_is_named_by_its_route_and_never_by_an_objects_name() {
+        for (path, label) in [
+            ("/v1/w/tables/rename", Some("Rename")),
+            ("/v1/w/namespaces/n/tables/rename", Some("Commit")),
+            ("/v1/w/namespaces/tables/tables", Some("Create")),
+            ("/admin/v1/warehouses/w/namespaces/n/tables/t/vacuum?wait=true", Some("Vacuum")),
+            ("/admin/v1/connections/c/files/a/vacuum", Some("Write a file")),
+            ("/admin/v1/roles/vacuum", None),
+            ("/console/sign-out", None),
+        ] {
+            assert_eq!(change_label(path), label, "{path}");
+        }
     }
 }

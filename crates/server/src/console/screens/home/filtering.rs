@@ -4,7 +4,6 @@ use askama::Template;
 use sandur_core::clock::parse_ms;
 use sandur_core::error::{Error, Result};
 use sandur_core::names::NamespaceName;
-use sandur_state::access::Call;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -12,7 +11,7 @@ use crate::console::address::Url;
 use crate::console::assets;
 use crate::console::form::Form;
 use crate::console::page::Page;
-use crate::console::parts::{Failure, Pager};
+use crate::console::parts::Pager;
 
 /// What the filters let through, a page at a time.
 pub(super) struct Found<Items> {
@@ -23,7 +22,6 @@ pub(super) struct Found<Items> {
 /// After an error, the page has that and the filters as they were typed.
 pub(super) fn filtered_page<Items, Content: Template>(
     title: &str,
-    call: &Call,
     mut form: Form,
     found: Result<Found<Items>>,
     content: impl FnOnce(Form, Option<Found<Items>>) -> Content,
@@ -31,7 +29,7 @@ pub(super) fn filtered_page<Items, Content: Template>(
     let page = match found {
         Ok(found) => Page::new(title, &content(form, Some(found)))?,
         Err(error) => {
-            form.failure = Some(Failure::new(error.clone(), &call.request_id));
+            form.fail(error.clone());
             Page::new(title, &content(form, None))?.failed(error)
         }
     };

@@ -68,12 +68,7 @@ async fn list(app: App, call: Call, form: Form) -> Result<Page> {
     let found = find(&app, &call, &form).await;
     let is_admin = call.caller.is_admin;
     let has_more_filters = filtering::has_any(&form, &["actor", "warehouse", "namespace", "table"]);
-    filtered_page("Jobs", &call, form, found, |form, found| JobsPage {
-        is_admin,
-        has_more_filters,
-        form,
-        found,
-    })
+    filtered_page("Jobs", form, found, |form, found| JobsPage { is_admin, has_more_filters, form, found })
 }
 
 async fn find(app: &App, call: &Call, form: &Form) -> Result<Found<Vec<Row>>> {

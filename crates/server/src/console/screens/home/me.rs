@@ -3,7 +3,7 @@
 use askama::Template;
 use sandur_core::error::Result;
 use sandur_state::access::{Call, Level};
-use sandur_state::{Grant, ObjectName};
+use sandur_state::{Grant, Id, ObjectName};
 
 use crate::App;
 use crate::console::address::Url;
@@ -22,6 +22,8 @@ struct MePage {
     name: String,
     id: String,
     is_admin: bool,
+    /// Only a client has keys. Someone from an identity provider has none.
+    keys_url: Option<Url>,
     roles: Vec<String>,
     rows: Vec<Row>,
     pager: Pager,
@@ -44,6 +46,7 @@ async fn show(app: App, call: Call, here: Url) -> Result<Page> {
         name: call.caller.name.clone(),
         id: call.caller.id.clone(),
         is_admin: call.caller.is_admin,
+        keys_url: call.caller.id.parse::<Id>().ok().map(|_| Url::at("clients").name(&call.caller.name)),
         roles: profile.roles,
         rows: page.items,
         pager: pager.with_next(page.next_token),

@@ -14,7 +14,7 @@ use sandur_operations::inspect::TableSummary;
 use super::TablePage;
 use crate::App;
 use crate::console::address::Url;
-use crate::console::filters::{grouped, size};
+use crate::console::filters::{self, grouped, size};
 use crate::console::form::Form;
 use crate::console::icon::Icon;
 use crate::console::parts::{Badge, Tone};
