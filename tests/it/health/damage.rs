@@ -183,3 +183,26 @@ async fn a_disk_that_goes_away_shows_and_its_tables_keep_their_grants() {
     reader.get(&format!("{V1}/namespaces/lake/tables/iceberg")).await.ok();
     assert!(!admin.page(lake_page, 200).await.contains("Unreadable"));
 }
+
+#[tokio::test]
+async fn searches_conversions_and_loads_forget_no_grant_under_an_empty_mount_point() {
+    let site = Site::new().await;
+    copy_delta_table(&site.path("lake/t"));
+    let flags = ["--mount", "lake=lake", "--health-interval-seconds=0", "--no-convert-on-link"];
+    let server = site.start(&flags).await;
+    assert_eq!(server.table_names("lake").await, ["t"]);
+    let reader = new_client(&server, "reader").await;
+    grant(&server, "reader", "read", json!({"namespace": ["lake"], "table": "t"})).await;
+    let table = format!("{V1}/namespaces/lake/tables/t");
+
+    rename(site.path("lake"), site.path("away")).unwrap();
+    std::fs::create_dir(site.path("lake")).unwrap();
+    server.get(&format!("{W}/search?q=t")).await.ok();
+    server.get(&format!("{W}/conversions")).await.ok();
+    server.head(&table).await.status_is(404);
+    reader.get(&table).await.fails(404, "Mount its disk again");
+
+    std::fs::remove_dir(site.path("lake")).unwrap();
+    rename(site.path("away"), site.path("lake")).unwrap();
+    reader.get(&format!("{W}/namespaces/lake/tables/t")).await.ok();
+}

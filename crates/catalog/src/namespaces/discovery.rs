@@ -10,7 +10,7 @@ use sandur_state::{Area, Entry, FolderLink, Id, Kind, Namespace, Tx, Warehouse};
 use sandur_storage::Location;
 
 use super::survey::Survey;
-use super::{Namespaces, ensure_level};
+use super::{Namespaces, ensure_level, refuse_if_unmounted};
 use crate::entry_type::EntryType;
 use crate::shortcuts::{Content, Detector, ShortcutOptions, may_name_table};
 use crate::versions::EntryChange;
@@ -94,7 +94,7 @@ impl Namespaces {
                 if due
                     && namespace.lineage.contains(&root)
                     && call.caller.sees(&namespace.lineage)
-                    && let Err(error) = self.follow_folder(&namespace).await
+                    && let Err(error) = self.follow_folder_if_mounted(&namespace).await
                 {
                     tracing::warn!(namespace = %namespace.name, %error, "cannot look at a followed folder");
                 }
@@ -289,7 +289,7 @@ impl Namespaces {
         outcome.into_result().map(drop)
     }
 
-    /// A discovered table whose folder no longer holds it doesn't exist.
+    /// A discovered table whose folder no longer holds it doesn't exist. It keeps its grants if its disk seems to be gone.
     pub(crate) async fn refuse_if_vanished(&self, entry: &Entry) -> Result<()> {
         if !entry.is_discovered() {
             return Ok(());
@@ -300,8 +300,14 @@ impl Namespaces {
         if !found.is_ok_and(|kind| kind != Some(entry.kind)) {
             return Ok(());
         }
+        let absent = EntryType::Table.absent(&entry.identifier);
+        if let Some(followed) = entry.area.folder.parent()
+            && let Err(unmounted) = refuse_if_unmounted(&followed)
+        {
+            return Err(absent.with_hint(unmounted.message()));
+        }
         self.forget_table(entry, None).await?;
-        Err(EntryType::Table.absent(&entry.identifier))
+        Err(absent)
     }
 }
 

@@ -74,15 +74,13 @@ impl Namespaces {
 
     /// Returns why the folder can't be read, if so. A large one is left to the background check of health.
     pub(crate) async fn follow_folder_if_small(&self, namespace: &Namespace) -> Result<Option<Error>> {
-        let Some(link) = &namespace.link else { return Ok(None) };
+        if namespace.link.is_none() {
+            return Ok(None);
+        }
         let known =
             self.db.entry_names(namespace.id, false, "", MAX_TABLES_OF_SMALL_FOLDER as i64 + 1).await?;
         if known.len() > MAX_TABLES_OF_SMALL_FOLDER {
             return self.known_folder_problem(namespace).await;
-        }
-        // A look at a disk that is gone would forget its tables, and their grants.
-        if let Err(error) = self.discovered_if_mounted(namespace, link).await {
-            return Ok(Some(error));
         }
         Ok(self.follow_until(namespace.clone(), Instant::now() + FOLLOW_TIMEOUT).await.err())
     }
@@ -105,7 +103,7 @@ impl Namespaces {
         }
         let namespaces = self.clone();
         let mut follow = Box::pin(async move {
-            let outcome = namespaces.follow_folder(&namespace).await;
+            let outcome = namespaces.follow_folder_if_mounted(&namespace).await;
             if let Err(error) = &outcome {
                 tracing::warn!(namespace = %namespace.name, %error, "cannot look at a followed folder");
             }

@@ -47,8 +47,16 @@ impl Namespaces {
         Ok(())
     }
 
+    /// For a look that nobody asked for by name, which must not forget the tables and grants of a disk that is gone.
+    pub(super) async fn follow_folder_if_mounted(&self, namespace: &Namespace) -> Result<()> {
+        if let Some(link) = &namespace.link {
+            self.discovered_if_mounted(namespace, link).await?;
+        }
+        self.follow_folder(namespace).await
+    }
+
     /// The folder's name of each table and namespace that was found. Fails if their disk seems to be gone.
-    pub(super) async fn discovered_if_mounted(
+    async fn discovered_if_mounted(
         &self,
         namespace: &Namespace,
         link: &FolderLink,
