@@ -18,7 +18,7 @@ use sandur_core::error::{Error, ErrorKind, Result, ensure};
 use sandur_core::secret::sha256_hex;
 use sandur_core::trace;
 use sandur_state::Receipt;
-use sandur_state::access::{Call, Caller};
+use sandur_state::access::{Call, Caller, ExpectedEntry};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -234,7 +234,8 @@ async fn prepare(
         let request_id = parts.extensions.get::<RequestId>().map(|id| id.0.clone()).unwrap_or_default();
         let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let engine = Engine::of(text("user-agent"), text("x-client-version"));
-        let call = Call { caller, request_id, receipt, engine };
+        let expected = parts.extensions.get::<Arc<ExpectedEntry>>().cloned();
+        let call = Call { caller, request_id, receipt, engine, expected };
         if let Some(json) = content.take() {
             content = Some(large_body::admit(services, &call, &parts, json).await?);
         }

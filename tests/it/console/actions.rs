@@ -100,3 +100,49 @@ async fn the_page_of_a_drop_says_how_long_this_server_can_undo_it() {
         assert_holds(&admin.page(&format!("{T}/drop"), 200).await, &[words]);
     }
 }
+
+fn shown_id(html: &str) -> &str {
+    html.split_once("shown-id=").unwrap().1.split('"').next().unwrap()
+}
+
+/// These forms check nothing themselves, so the refusal is that of the API's own lookup.
+#[tokio::test]
+async fn a_views_forms_and_a_replacing_upload_spare_what_has_taken_the_name() {
+    let server = Server::with_namespace().await;
+    let mut admin = Browser::of_admin(&server).await;
+    create_view(&server, "v", "select 1").await;
+    let page = admin.page(&format!("{NS}/views/v/drop"), 200).await;
+    server.delete(&format!("{V1}/namespaces/ns/views/v")).await.status_is(204);
+    create_view(&server, "v", "select 2").await;
+    let fields = [("confirmation", "v"), ("name", "w")];
+    for action in ["rename", "drop"] {
+        let refused =
+            admin.submit(&format!("{NS}/views/v/{action}?shown-id={}", shown_id(&page)), &fields).await;
+        assert_eq!(refused.status, 409, "{}", refused.text());
+        assert_holds(&refused.text(), &["name-reused", shown_id(&page)]);
+    }
+    let page = admin.page(&format!("{NS}/views/v/drop"), 200).await;
+    let drop_view = format!("{NS}/views/v/drop?shown-id={}", shown_id(&page));
+    assert_leads_to(&admin.submit(&drop_view, &fields).await, NS);
+
+    server.create_table("t").await;
+    let token = admin.token().await;
+    let cookies: Vec<_> = admin.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let upload = |step: &str, rest: &str| {
+        let query = format!("namespace-name=ns&name=t&mode=replace{rest}");
+        let request = HTTP.post(format!("{}{DEFAULT}/upload/{step}?{query}", server.url));
+        request
+            .header("cookie", cookies.join("; "))
+            .header("x-form-token", &token)
+            .body(r#"{"id": 1}"#)
+            .send()
+    };
+    let preview = upload("check", "").await.unwrap().text().await.unwrap();
+    server.delete(&format!("{V1}/namespaces/ns/tables/t")).await.status_is(204);
+    let confirmed = format!("&confirmation=t&shown-id={}", shown_id(&preview));
+    assert_eq!(upload("rows", &confirmed).await.unwrap().status().as_u16(), 404);
+    server.create_table("t").await;
+    let refused = upload("rows", &confirmed).await.unwrap();
+    assert_eq!(refused.status().as_u16(), 409);
+    assert_holds(&refused.text().await.unwrap(), &["name-reused"]);
+}

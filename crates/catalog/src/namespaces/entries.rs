@@ -48,6 +48,7 @@ impl Namespaces {
         let found = found.filter(|entry| EntryType::of(entry.kind) == entry_type);
         let entry = call.caller.reveal(found, |entry| &entry.lineage, || entry_type.absent(identifier))?;
         call.caller.require(level, &entry.lineage, identifier)?;
+        call.check_expected(identifier, entry.id)?;
         count_against(entry.area.connection, Some(entry.id))?;
         Ok(entry)
     }

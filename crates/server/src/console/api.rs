@@ -8,7 +8,10 @@ use axum::extract::{ConnectInfo, FromRequestParts};
 use http::request::Parts;
 use http::{Extensions, Method, Request};
 use sandur_core::error::{Error, Result};
+use sandur_core::names::Identifier;
 use sandur_core::secret::sha256_hex;
+use sandur_state::Id;
+use sandur_state::access::ExpectedEntry;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::ServiceExt;
@@ -22,6 +25,9 @@ use crate::error::ApiError;
 use crate::gate::Via;
 use crate::handler::RouterState;
 use crate::observe::RequestId;
+
+/// In a form's address: the id of the table or view that it shows. See [`Api::expect_shown`].
+pub(crate) const SHOWN_ID: &str = "shown-id";
 
 /// An error is the API's own, with its kind and its code.
 pub(crate) struct Api {
@@ -49,6 +55,15 @@ impl FromRequestParts<RouterState> for Api {
 }
 
 impl Api {
+    /// If the address has a [`SHOWN_ID`], later calls are refused once another entry has taken `name`.
+    pub fn expect_shown(&self, name: &Identifier) -> Result<()> {
+        if let Some(id) = self.visit.here.parameter(SHOWN_ID) {
+            let id = id.parse::<Id>().map_err(|_| Error::invalid(format!("`{SHOWN_ID}` is not an id")))?;
+            self.visit.expect_entry(ExpectedEntry { name: name.clone(), id });
+        }
+        Ok(())
+    }
+
     pub async fn get(&self, path: &ApiPath) -> Result<Value> {
         self.call(Method::GET, path, None).await
     }
@@ -110,6 +125,9 @@ impl Api {
         let too_long = |_| Error::invalid("What was entered is too long for an address");
         let mut request = builder.body(body).map_err(too_long)?;
         request.extensions_mut().extend(self.extensions.clone());
+        if let Some(expected) = self.visit.expected.get() {
+            request.extensions_mut().insert(expected.clone());
+        }
         let Ok(response) = self.visit.api.clone().oneshot(request).await;
         let (mut head, answer) = response.into_parts();
         if let Some(error) = head.extensions.remove::<Error>() {

@@ -1,6 +1,6 @@
 //! What is around every request to the console: finding its session before, and finishing its answer after.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::middleware::Next;
@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_core::secret::Secret;
-use sandur_state::access::Caller;
+use sandur_state::access::{Caller, ExpectedEntry};
 
 use super::address::{Url, without_dot_marks};
 use super::cookies::{Cookie, Cookies};
@@ -54,6 +54,8 @@ pub(crate) struct Visit {
     pub warehouse: Option<String>,
     pub is_read: bool,
     pub is_fragment: bool,
+    /// The table or view that the request is about, which its calls of the API must find under that name.
+    pub expected: OnceLock<Arc<ExpectedEntry>>,
 }
 
 pub(super) async fn serve(State(console): State<Console>, request: Request, next: Next) -> Response {
@@ -100,7 +102,12 @@ impl Visit {
             warehouse: segment(parts, &["{warehouse}"]).ok(),
             is_read: parts.method.is_safe(),
             is_fragment: parts.headers.contains_key(FRAGMENT),
+            expected: OnceLock::new(),
         }
+    }
+
+    pub fn expect_entry(&self, expected: ExpectedEntry) {
+        self.expected.get_or_init(|| Arc::new(expected));
     }
 
     pub fn of(parts: &Parts) -> Result<Arc<Self>, ApiError> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use sandur_core::engine::Engine;
 use sandur_core::error::{Error, ErrorKind, Result};
+use sandur_core::names::Identifier;
 
 use crate::{Db, Grant, Id, Level, Receipt};
 
@@ -152,16 +153,44 @@ pub struct Call {
     pub request_id: Arc<str>,
     pub receipt: Option<Arc<Receipt>>,
     pub engine: Engine,
+    pub expected: Option<Arc<ExpectedEntry>>,
+}
+
+/// The table or view that a person was shown under a name. Their request must act on no other of that name.
+#[derive(Debug)]
+pub struct ExpectedEntry {
+    pub name: Identifier,
+    pub id: Id,
+}
+
+impl ExpectedEntry {
+    pub fn name_reused(name: impl Display) -> Error {
+        let message = format!(
+            "What is now called {name} is not what this page was opened for. That was dropped or renamed, and another \
+             has taken its name. Nothing was changed"
+        );
+        Error::commit_failed(message).with_code("name-reused")
+    }
 }
 
 impl Call {
     pub fn new(caller: Arc<Caller>, request_id: Arc<str>) -> Self {
-        Self { caller, request_id, receipt: None, engine: Engine::Other }
+        Self { caller, request_id, receipt: None, engine: Engine::Other, expected: None }
     }
 
     /// Work that the server does on its own behalf; `cause` stands where a request's id would.
     pub fn system(cause: impl Display) -> Self {
         Self::new(Arc::new(Caller::system()), cause.to_string().into())
+    }
+
+    /// Fails if `name` was expected to stand for another entry than `found`.
+    pub fn check_expected(&self, name: &Identifier, found: Id) -> Result<()> {
+        match &self.expected {
+            Some(expected) if expected.name == *name && expected.id != found => {
+                Err(ExpectedEntry::name_reused(name))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn receipt(&self) -> Option<&Receipt> {

@@ -15,7 +15,7 @@ mod table_keys;
 mod throttle;
 
 pub use actor::Actor;
-pub use caller::{Call, Caller};
+pub use caller::{Call, Caller, ExpectedEntry};
 pub use clients::ClientChange;
 pub use console_sessions::ConsoleSession;
 pub use holders::{RoleHolders, Subject};

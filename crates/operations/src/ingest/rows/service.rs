@@ -219,7 +219,10 @@ impl RowService {
             .entry(call, warehouse, identifier, EntryType::Table, Level::Write)
             .await
         {
-            Err(error) if error.kind() == ErrorKind::NoSuchTable => return Ok(None),
+            // A table that the caller expects is not made anew.
+            Err(error) if error.kind() == ErrorKind::NoSuchTable && call.expected.is_none() => {
+                return Ok(None);
+            }
             found => found?,
         };
         if let Some(location) = options.location.as_ref().filter(|location| **location != entry.area.folder) {

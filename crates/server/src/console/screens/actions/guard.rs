@@ -5,7 +5,7 @@ use std::fmt::Display;
 use sandur_catalog::TableAction;
 use sandur_core::error::{Error, Result};
 use sandur_state::Id;
-use sandur_state::access::Level;
+use sandur_state::access::{ExpectedEntry, Level};
 
 use crate::console::form::Form;
 use crate::console::screens::table::TablePage;
@@ -74,9 +74,5 @@ pub(super) fn check_same_table(form: &Form, table: &TablePage) -> Result<()> {
 }
 
 pub(super) fn name_reused(name: impl Display) -> Error {
-    let message = format!(
-        "What is now called {name} is not what this page was opened for. That was dropped or renamed, and another has \
-         taken its name. Nothing was changed"
-    );
-    Error::commit_failed(message).with_code("name-reused")
+    ExpectedEntry::name_reused(name)
 }

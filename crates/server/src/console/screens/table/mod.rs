@@ -18,12 +18,13 @@ use sandur_catalog::{EntryType, TableAction};
 use sandur_core::error::{Error, Result};
 use sandur_core::names::Identifier;
 use sandur_state::Entry;
-use sandur_state::access::{Call, Level};
+use sandur_state::access::{Call, ExpectedEntry, Level};
 
 use crate::console::address::{ApiPath, Url};
 use crate::console::assets;
 use crate::console::page::{Page, Trail};
 use crate::console::parts::{Badge, Failure, Link};
+use crate::console::visit::Visit;
 use crate::error::ApiError;
 use crate::extract::InWarehouse;
 use crate::handler::RouterState;
@@ -118,6 +119,7 @@ impl FromRequestParts<RouterState> for TablePage {
         let namespaces = &state.0.catalog.namespaces;
         let found = namespaces.entry(&call, &warehouse, &identifier, EntryType::Table, Level::Read).await;
         let entry = found.map_err(ApiError)?;
+        Visit::of(parts)?.expect_entry(ExpectedEntry { name: identifier, id: entry.id });
         let actions = state.0.catalog.actions_on(&call, &warehouse, &entry).await.map_err(ApiError)?;
         Ok(Self { call, warehouse, entry, here, actions })
     }

@@ -22,7 +22,7 @@ use super::destination::{Destination, NAMESPACE_FIELD, typed_or_given};
 use crate::App;
 use crate::body::discard;
 use crate::console::address::{ApiPath, Url};
-use crate::console::api::Api;
+use crate::console::api::{Api, SHOWN_ID};
 use crate::console::form::Form;
 use crate::console::page::{Page, Redirect};
 use crate::console::{assets, filters};
@@ -155,7 +155,9 @@ async fn check_rows(
     form.action = with_values(write_url, &form, &MAIN_FIELDS, OPTIONS);
     let mut loss = None;
     if upload.replaces && check.has_table() {
-        loss = Some(Loss::of(app.inspector.summary(&call, &upload.warehouse, &upload.table, true).await?));
+        let summary = app.inspector.summary(&call, &upload.warehouse, &upload.table, true).await?;
+        form.action = form.action.with(SHOWN_ID, &summary.id);
+        loss = Some(Loss::of(summary));
     } else {
         // If someone makes the table meanwhile, nobody has agreed to lose its rows.
         form.action = form.action.without("mode");
@@ -169,7 +171,7 @@ async fn write_rows(
     form: Form,
     body: Body,
 ) -> Result<Redirect> {
-    let upload = match confirmed_upload(warehouse, &form) {
+    let upload = match confirmed_upload(&api, warehouse, &form) {
         Ok(upload) => upload,
         Err(error) => return refuse(error, body).await,
     };
@@ -189,10 +191,11 @@ async fn write_rows(
     Ok(Redirect::to(upload.table_url()).notice(notice))
 }
 
-fn confirmed_upload(warehouse: String, form: &Form) -> Result<Upload> {
+fn confirmed_upload(api: &Api, warehouse: String, form: &Form) -> Result<Upload> {
     let upload = Upload::read(warehouse, form)?;
     if upload.replaces {
         form.confirm(&upload.table.name)?;
+        api.expect_shown(&upload.table)?;
     }
     Ok(upload)
 }
