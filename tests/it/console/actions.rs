@@ -50,7 +50,8 @@ async fn a_form_for_one_table_does_nothing_to_another_that_has_taken_its_name() 
 
 #[tokio::test]
 async fn a_reader_gets_no_form_that_changes_a_table_and_sees_no_schedule_or_dropped_table() {
-    let server = Server::with_namespace().await;
+    let server = Site::new().await.start(&["--undrop-seconds=7200"]).await;
+    server.create_namespace(&["ns"]).await;
     for table in ["t", "gone"] {
         server.create_table(table).await;
     }

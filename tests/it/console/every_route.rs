@@ -103,7 +103,10 @@ async fn on_every_route_what_is_hidden_is_answered_like_what_is_absent_and_is_ne
     server.post("/admin/v1/warehouses/default/imports", import).await.ok();
     server.post("/admin/v1/roles", json!({"name": COVERT})).await.ok();
     server.post("/admin/v1/clients", json!({"name": COVERT})).await.ok();
-    let job = start_job(&server, "?wait=true").await;
+    // On other tables only, since a table's conversion log names the job that converted it.
+    let conversion = json!({"namespace": [COVERT]});
+    let job = server.post("/admin/v1/warehouses/default/conversions?wait=true", conversion).await.ok();
+    let job = job["id"].as_str().unwrap().to_owned();
 
     let mut neighbour =
         Browser::of_new_client(&server, "neighbour").await.with_header("x-request-id", "same");

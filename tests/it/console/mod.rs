@@ -167,7 +167,7 @@ async fn create_view(admin: &Client, name: &str, sql: &str) {
 }
 
 /// Returns its id.
-async fn start_job(admin: &Client, query: &str) -> String {
-    let answer = admin.post(&format!("{W}/conversions{query}"), json!({"namespace": ["ns"]})).await;
-    answer.status_is(if query.is_empty() { 202 } else { 200 })["id"].as_str().unwrap().to_owned()
+async fn start_job(admin: &Client) -> String {
+    let answer = admin.post(&format!("{W}/conversions"), json!({"namespace": ["ns"]})).await;
+    answer.status_is(202)["id"].as_str().unwrap().to_owned()
 }

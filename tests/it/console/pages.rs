@@ -127,7 +127,7 @@ async fn a_namespace_shows_a_hundred_tables_at_a_time_and_a_broken_table_keeps_i
 async fn a_jobs_page_is_live_until_the_job_ends_and_cancels_it() {
     let server = Site::new().await.start(&["--no-background-work"]).await;
     server.create_namespace(&["ns"]).await;
-    let job = format!("/console/jobs/{}", start_job(&server, "").await);
+    let job = format!("/console/jobs/{}", start_job(&server).await);
     let mut admin = Browser::of_admin(&server).await;
     let mut script = admin.with_header("x-fragment", "true");
     assert_holds(&admin.page(&job, 200).await, &["<sandur-fragment", "Cancel job"]);
