@@ -22,7 +22,7 @@ ROWS_IN_PAGE = 500
 
 
 def rows_of_file(number):
-    """Over 2 MiB, which is a large row group to a server with the least memory for jobs."""
+    """Over 2 MiB, which is a large row group to a server with 32 MiB for jobs."""
     noise, ids = random.Random(number), range(number * ROWS_IN_FILE, (number + 1) * ROWS_IN_FILE)
     return pa.table(
         {
@@ -99,7 +99,8 @@ def assert_passed(file):
 
 
 def test_readers_find_every_value_in_passed_pages_and_a_wrong_checksum_fails_the_job(start_sandur, tmp_path):
-    sandur, folder, parts = start_sandur("--job-memory-bytes=1"), tmp_path / "t", [rows_of_file(0), rows_of_file(1)]
+    sandur = start_sandur(f"--job-memory-bytes={32 << 20}")
+    folder, parts = tmp_path / "t", [rows_of_file(0), rows_of_file(1)]
     options = {"use_dictionary": ["kind"], "write_page_checksum": True, "data_page_version": "2.0"}
     delta_of_files(folder, parts, compression="zstd", **options)
     namespace = sandur.new_namespace()

@@ -17,6 +17,8 @@ BACKGROUND = re.compile(
 # Read again when two seconds have passed.
 CACHED = re.compile(r"FROM (access_keys|clients|connections|credentials|roles r JOIN grants)\b")
 SUBMIT_JOB, LEASE_JOB, WATCH_JOB = "INSERT INTO jobs", "UPDATE jobs SET status = 'running'", "SELECT * FROM jobs"
+# A new mirror is due at once, so the poll for due mirrors may ask for its lease too.
+LEASE_MIRROR = "UPDATE mirrors SET leased_by = $2"
 END_ATTEMPT = ("UPDATE jobs SET status = 'queued'", "UPDATE jobs SET done")
 
 
@@ -79,7 +81,7 @@ class Injector:
         if label.startswith(LEASE_JOB) and not self._has_seen(SUBMIT_JOB):
             return None
         self._seen[label] += 1
-        if self._seen[label] > 1 and (label.startswith((LEASE_JOB, WATCH_JOB)) or CACHED.search(label)):
+        if self._seen[label] > 1 and (label.startswith((LEASE_JOB, WATCH_JOB, LEASE_MIRROR)) or CACHED.search(label)):
             return None
         self.steps.append(Step(request.link, label, self._seen[label], request.is_write, request.is_final))
         return self.steps[-1]
