@@ -133,7 +133,7 @@ def test_a_new_client_reads_exactly_what_its_new_role_was_granted_until_that_is_
     admin.button("Filter").click()
     expect(admin.row("auditors")).to_have_count(0)
     admin.link("Revoke the grant of analysts on sales.orders").click()
-    expect(admin.main).to_contain_text("This takes read on the table sales.orders")
+    expect(admin.main).to_contain_text("This revokes the read grant on the table sales.orders")
     admin.check("admin-revoke-grant", quick=True)
     admin.button("Revoke grant").click()
     expect(admin.main).to_contain_text("No grants to show")

@@ -227,7 +227,7 @@ async fn ask_to_revoke(app: App, call: Call, target: Target, form: Form) -> Resu
     let content = Confirmation {
         title: "Revoke grant".to_owned(),
         summary: format!(
-            "This takes {} on the {} from the role {}.",
+            "This revokes the {} grant on the {} from the role {}.",
             grant.level, grant.object.name, grant.role
         ),
         losses,
