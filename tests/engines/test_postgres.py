@@ -55,7 +55,9 @@ def test_a_failover_is_followed_and_a_standby_is_never_served(start_sandur):
 
         # Its one address now answers as a standby.
         assert not is_ready(fixed)
-        assert "standby" in error_message(fixed.request("GET", f"/v1/default/namespaces/{other}"), [503])
+        # Every answer is a 503, but a connection from before the crash first fails in its own way.
+        route = f"/v1/default/namespaces/{other}"
+        wait_until(lambda: "standby" in error_message(fixed.request("GET", route), [503]), "the standby to be named")
         assert value(first.url(), "SELECT pg_promote()")
         wait_until(lambda: is_ready(fixed), "the promoted host to be used")
         assert write(fixed).ok
