@@ -169,3 +169,22 @@ async fn only_a_conditional_write_takes_a_conflict_for_an_existing_file() {
     let failure = azure_at(&leased).store().put(&at(AZURE).join("f").unwrap(), "x".into()).await.unwrap_err();
     assert!(failure.is_transient() && !failure.message().contains("already exists"), "{failure}");
 }
+
+#[tokio::test]
+async fn a_delete_is_sent_again_when_its_connection_is_reset() {
+    let store = Mock::start(|_| "<DeleteResult><Deleted><Key>k</Key></Deleted></DeleteResult>").await;
+    let address = store.url.trim_start_matches("http://").to_owned();
+    let front = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let connection = open(with_keys(&format!("http://{}", front.local_addr().unwrap())));
+    tokio::spawn(async move {
+        // A socket that is closed with unread bytes resets its connection.
+        let (first, _) = front.accept().await.unwrap();
+        first.peek(&mut [0]).await.unwrap();
+        drop(first);
+        let (mut second, _) = front.accept().await.unwrap();
+        let mut upstream = tokio::net::TcpStream::connect(address).await.unwrap();
+        tokio::io::copy_bidirectional(&mut second, &mut upstream).await.ok();
+    });
+    connection.store().delete(&at("s3://b/k")).await.unwrap();
+    assert_eq!(store.seen().len(), 1);
+}

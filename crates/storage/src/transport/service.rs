@@ -107,7 +107,8 @@ impl HttpService for Service {
         let deadline = Instant::now() + limit;
         let mut pauses = THROTTLE_BACKOFF.build();
         loop {
-            let answer = self.send_once(request.clone()).await?;
+            let answer = self.send_once(request.clone()).await;
+            let answer = answer.map_err(|error| retried_if_delete(&request, error))?;
             if answer.status().is_success() {
                 return if listing::is_listing(&request) { escape_listing(answer).await } else { Ok(answer) };
             }
@@ -130,6 +131,15 @@ impl HttpService for Service {
             tokio::time::sleep(pause).await;
         }
     }
+}
+
+/// S3's delete is a POST, which `object_store` doesn't repeat after a broken connection, although that is safe.
+/// MinIO breaks the connection after it has refused a conditional write.
+fn retried_if_delete(request: &HttpRequest, error: HttpError) -> HttpError {
+    if request.uri().query() == Some("delete") && error.kind() == HttpErrorKind::Interrupted {
+        return HttpError::new(HttpErrorKind::Request, error);
+    }
+    error
 }
 
 /// Without the query, which may hold a signature.
