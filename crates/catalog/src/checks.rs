@@ -8,7 +8,7 @@ use sandur_state::{Entry, Id, Kind};
 use crate::Catalog;
 use crate::convert::{converted_files, served_position};
 use crate::documents::total_files;
-use crate::namespaces::refuse_if_unmounted;
+use crate::namespaces::refuse_if_table_unmounted;
 
 impl Catalog {
     /// Fails unless the store answers and lets us in.
@@ -24,11 +24,7 @@ impl Catalog {
             let (store, _) = self.delta_source(entry).await?;
             return watch.check(&store, &entry.area.folder, served_position(entry)?).await;
         }
-        if entry.is_discovered()
-            && let Some(followed) = entry.area.folder.parent()
-        {
-            refuse_if_unmounted(&followed)?;
-        }
+        refuse_if_table_unmounted(entry).await?;
         if entry.kind == Kind::IcebergFolder {
             return self.sources.read_folder(entry.clone()).await.map(drop);
         }

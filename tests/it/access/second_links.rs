@@ -339,6 +339,8 @@ async fn the_extra_root_of_one_table_in_a_followed_folder_is_guarded_while_that_
     lake.link(&lake.server, &["all"], None, "open").await.ok();
     change(&lake.server, "all/tables/t", json!({"extra-roots": [format!("{}/hr", lake.url)]})).await.ok();
     std::fs::remove_dir_all(lake.server.site.path("lake/open/t")).unwrap();
+    // In a wholly empty folder the table would be kept.
+    std::fs::write(lake.server.site.path("lake/open/README"), "").unwrap();
     assert_eq!(lake.server.table_names("all").await, [""; 0]);
     lake.link(&lake.user, &["own"], Some("pay"), "hr/pay").await.fails(403, "no `read` grant");
     let create = json!({"location": format!("{}/hr/new", lake.url)});

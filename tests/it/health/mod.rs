@@ -2,6 +2,7 @@
 
 mod damage;
 mod sharing;
+mod unmounted;
 mod upkeep;
 
 use std::path::Path;

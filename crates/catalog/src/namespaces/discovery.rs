@@ -10,7 +10,8 @@ use sandur_state::{Area, Entry, FolderLink, Id, Kind, Namespace, Tx, Warehouse};
 use sandur_storage::Location;
 
 use super::survey::Survey;
-use super::{Namespaces, ensure_level, refuse_if_unmounted};
+use super::unmounted::{refuse_if_table_unmounted, refuse_if_unmounted};
+use super::{Namespaces, ensure_level};
 use crate::entry_type::EntryType;
 use crate::shortcuts::{Content, Detector, ShortcutOptions, may_name_table};
 use crate::versions::EntryChange;
@@ -24,6 +25,10 @@ pub(crate) struct Discovered {
 }
 
 impl Discovered {
+    fn is_empty(&self) -> bool {
+        self.tables.is_empty() && self.namespaces.is_empty()
+    }
+
     /// Those that lie directly in the followed one.
     pub(super) fn folders(&self) -> impl Iterator<Item = &Location> {
         let links = self.namespaces.iter().filter_map(|(namespace, _)| namespace.link.as_ref());
@@ -37,11 +42,15 @@ impl Discovered {
 
 impl Namespaces {
     /// Adds the tables and namespaces that have appeared in a followed folder, and removes those that have gone.
+    /// Fails with `folder-empty`, and removes nothing, if their disk seems not to be mounted.
     #[sandur_core::boxed]
     pub(super) async fn follow_folder(&self, namespace: &Namespace) -> Result<()> {
         let Some(link) = &namespace.link else { return Ok(()) };
         // Read first: whatever another request adds during the survey must not be taken for gone.
         let mut known = self.discovered_in(namespace).await?;
+        if !known.is_empty() {
+            refuse_if_unmounted(link).await?;
+        }
         let Survey { mut found, unexamined } = self.survey(namespace, link, &known).await?;
         let mut is_gone = |folder: &Location, known: Content| match found.get(folder) {
             Some(Ok(content)) if *content != known => true,
@@ -49,10 +58,18 @@ impl Namespaces {
             None => !unexamined.contains(folder),
         };
         known.tables.retain(|table| is_gone(&table.area.folder, Content::Table(table.kind)));
-        known.namespaces.retain(|(child, _)| {
-            child.link.as_ref().is_some_and(|link| is_gone(&link.area.folder, Content::Tables))
-        });
-        if !known.tables.is_empty() || !known.namespaces.is_empty() {
+        for (child, tables) in std::mem::take(&mut known.namespaces) {
+            // A subfolder may be the mount point of another disk.
+            if let Some(below) = &child.link
+                && is_gone(&below.area.folder, Content::Tables)
+                && refuse_if_unmounted(below).await.is_ok()
+            {
+                known.namespaces.push((child, tables));
+            }
+        }
+        if !known.is_empty() {
+            // The disk may have gone during the survey.
+            refuse_if_unmounted(link).await?;
             let mut tx = self.db.begin().await?;
             self.forget_discovered(&mut tx, &known).await?;
             tx.commit().await?;
@@ -94,7 +111,7 @@ impl Namespaces {
                 if due
                     && namespace.lineage.contains(&root)
                     && call.caller.sees(&namespace.lineage)
-                    && let Err(error) = self.follow_folder_if_mounted(&namespace).await
+                    && let Err(error) = self.follow_folder(&namespace).await
                 {
                     tracing::warn!(namespace = %namespace.name, %error, "cannot look at a followed folder");
                 }
@@ -301,9 +318,7 @@ impl Namespaces {
             return Ok(());
         }
         let absent = EntryType::Table.absent(&entry.identifier);
-        if let Some(followed) = entry.area.folder.parent()
-            && let Err(unmounted) = refuse_if_unmounted(&followed)
-        {
+        if let Err(unmounted) = refuse_if_table_unmounted(entry).await {
             return Err(absent.with_hint(unmounted.message()));
         }
         self.forget_table(entry, None).await?;

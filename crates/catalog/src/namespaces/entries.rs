@@ -1,5 +1,7 @@
 //! Finding and listing tables and views, and finding the place for a new one.
 
+use std::collections::HashSet;
+
 use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_core::names::{Identifier, NamespaceName};
 use sandur_state::access::{Call, Level};
@@ -74,17 +76,18 @@ impl Namespaces {
         page: &PageRequest,
     ) -> Result<Page<Identifier>> {
         let warehouse = self.warehouse(call, warehouse).await?;
-        let namespace = match entry_type {
-            EntryType::Table => self.namespace_to_list(call, &warehouse, name, page).await?,
-            EntryType::View => self.namespace(call, &warehouse, name, None).await?,
+        let namespace = self.namespace(call, &warehouse, name, None).await?;
+        let hidden = match entry_type {
+            EntryType::Table => self.follow_for_listing(&namespace, page).await?,
+            EntryType::View => HashSet::new(),
         };
         let (id, sees_all) = (namespace.id, call.caller.holds(Level::Read, &namespace.lineage));
         let fetch = |after: String, limit| async move {
             self.db.entry_names(id, entry_type == EntryType::View, &after, limit).await
         };
-        let found = page
-            .collect(fetch, |(_, name)| name.clone(), |&(id, _)| sees_all || call.caller.sees(&[id]))
-            .await?;
+        let is_listed =
+            |&(id, _): &(Id, String)| !hidden.contains(&id) && (sees_all || call.caller.sees(&[id]));
+        let found = page.collect(fetch, |(_, name)| name.clone(), is_listed).await?;
         Ok(found.map(|(_, entry_name)| Identifier { namespace: name.clone(), name: entry_name }))
     }
 

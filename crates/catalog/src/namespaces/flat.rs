@@ -103,7 +103,7 @@ impl Namespaces {
         }
         let namespaces = self.clone();
         let mut follow = Box::pin(async move {
-            let outcome = namespaces.follow_folder_if_mounted(&namespace).await;
+            let outcome = namespaces.follow_folder(&namespace).await;
             if let Err(error) = &outcome {
                 tracing::warn!(namespace = %namespace.name, %error, "cannot look at a followed folder");
             }

@@ -9,9 +9,11 @@ mod link_changes;
 mod links;
 mod protection;
 mod survey;
+mod unmounted;
 mod warehouses;
 mod watch;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use sandur_core::error::{Error, ErrorKind, Result, ensure};
@@ -25,8 +27,9 @@ use serde::{Deserialize, Serialize};
 pub use self::facts::{FollowedFolder, NamespaceFacts};
 pub(crate) use self::links::CheckedShortcut;
 pub(crate) use self::protection::{IS_PROTECTED, is_protected};
+pub(crate) use self::unmounted::refuse_if_table_unmounted;
+use self::unmounted::{FOLDER_EMPTY, refuse_if_unmounted};
 pub use self::warehouses::DEFAULT_WAREHOUSE;
-pub(crate) use self::watch::refuse_if_unmounted;
 use crate::areas::default_area;
 use crate::connections::Connections;
 use crate::folders::Folders;
@@ -187,30 +190,33 @@ impl Namespaces {
         page: &PageRequest,
     ) -> Result<Page<NamespaceName>> {
         let warehouse = self.warehouse(call, warehouse).await?;
-        let container = match parent {
-            Some(parent) => self.namespace_to_list(call, &warehouse, parent, page).await?.id,
-            None => warehouse.id,
+        let (container, hidden) = match parent {
+            Some(parent) => {
+                let parent = self.namespace(call, &warehouse, parent, None).await?;
+                (parent.id, self.follow_for_listing(&parent, page).await?)
+            }
+            None => (warehouse.id, HashSet::new()),
         };
         let fetch =
             |after: String, limit| async move { self.db.namespaces_in(container, &after, limit).await };
-        let found =
-            page.collect(fetch, |child| child.name.path(), |child| call.caller.sees(&child.lineage)).await?;
+        let is_listed = |child: &Namespace| !hidden.contains(&child.id) && call.caller.sees(&child.lineage);
+        let found = page.collect(fetch, |child| child.name.path(), is_listed).await?;
         Ok(found.map(|child| child.name))
     }
 
     /// If the namespace follows a folder, a listing's first page looks at that folder again.
-    async fn namespace_to_list(
-        &self,
-        call: &Call,
-        warehouse: &Warehouse,
-        name: &NamespaceName,
-        page: &PageRequest,
-    ) -> Result<Namespace> {
-        let namespace = self.namespace(call, warehouse, name, None).await?;
-        if page.is_first() {
-            self.follow_folder(&namespace).await?;
+    /// Returns the tables and namespaces that the page must leave out.
+    async fn follow_for_listing(&self, namespace: &Namespace, page: &PageRequest) -> Result<HashSet<Id>> {
+        let looked = match &namespace.link {
+            Some(_) if page.is_first() => self.follow_folder(namespace).await,
+            Some(link) => refuse_if_unmounted(link).await,
+            None => Ok(()),
+        };
+        match looked {
+            Ok(()) => Ok(HashSet::new()),
+            Err(error) if error.code() == Some(FOLDER_EMPTY) => self.hidden_while_unmounted(namespace).await,
+            Err(error) => Err(error),
         }
-        Ok(namespace)
     }
 
     /// Checks that the caller may put something at `name`, by the nearest level of it that exists.

@@ -7,10 +7,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use futures::{StreamExt, stream};
 use rand::seq::SliceRandom;
 use sandur_core::error::{Error, Result};
-use sandur_state::{FolderLink, Id, Namespace};
-use sandur_storage::Location;
+use sandur_state::{Id, Namespace};
 
 use super::Namespaces;
+use super::unmounted::refuse_if_unmounted;
 use crate::shortcuts::{CONCURRENT_LOOKS, candidates_in};
 
 /// A folder that held no table may get one, so each check examines a few of those again.
@@ -23,7 +23,10 @@ impl Namespaces {
     pub async fn check_folder(&self, namespace: Id, examined: &mut BTreeSet<String>) -> Result<()> {
         let Some(namespace) = self.db.namespace_with_id(namespace).await? else { return Ok(()) };
         let Some(link) = &namespace.link else { return Ok(()) };
-        let known = self.discovered_if_mounted(&namespace, link).await?;
+        let known = self.discovered_names(&namespace).await?;
+        if !known.is_empty() {
+            refuse_if_unmounted(link).await?;
+        }
         let store = self.connections.store_of([&link.area]).await?;
         let listed = candidates_in(&store, &link.area.folder).await?;
         let unknown = listed.into_iter().filter(|folder| !known.contains(folder.name()));
@@ -47,51 +50,14 @@ impl Namespaces {
         Ok(())
     }
 
-    /// For a look that nobody asked for by name, which must not forget the tables and grants of a disk that is gone.
-    pub(super) async fn follow_folder_if_mounted(&self, namespace: &Namespace) -> Result<()> {
-        if let Some(link) = &namespace.link {
-            self.discovered_if_mounted(namespace, link).await?;
-        }
-        self.follow_folder(namespace).await
-    }
-
-    /// The folder's name of each table and namespace that was found. Fails if their disk seems to be gone.
-    async fn discovered_if_mounted(
-        &self,
-        namespace: &Namespace,
-        link: &FolderLink,
-    ) -> Result<HashSet<String>> {
+    /// The folder's name of each table and namespace that was found.
+    async fn discovered_names(&self, namespace: &Namespace) -> Result<HashSet<String>> {
         let mut names = HashSet::from_iter(self.db.discovered_table_names(namespace.id).await?);
         for child in self.db.namespaces_in(namespace.id, "", i64::MAX).await? {
             if let Some(link) = child.link.filter(|link| link.discovered) {
                 names.insert(link.area.folder.name().to_owned());
             }
         }
-        if !names.is_empty() {
-            refuse_if_unmounted(&linked_folder(link))?;
-        }
         Ok(names)
     }
-}
-
-/// The folder of the shortcut or mount itself.
-fn linked_folder(link: &FolderLink) -> Location {
-    let folder = &link.area.folder;
-    match folder.parent() {
-        Some(parent) if link.discovered => parent,
-        _ => folder.clone(),
-    }
-}
-
-/// A disk that isn't mounted looks like a folder whose tables were all removed.
-pub(crate) fn refuse_if_unmounted(folder: &Location) -> Result<()> {
-    let Some(path) = folder.local_path() else { return Ok(()) };
-    if path.read_dir().is_ok_and(|mut children| children.next().is_some()) {
-        return Ok(());
-    }
-    let message = format!(
-        "{folder} held tables, and is now empty or can't be read. Mount its disk again. If the tables were \
-         removed on purpose, list the namespace's tables once"
-    );
-    Err(Error::refused("folder-empty", message))
 }

@@ -22,6 +22,7 @@ use crate::documents::{Document, Loaded, compute};
 use crate::entry_type::EntryType;
 use crate::folders::{Claim, Purpose, check_new_snapshots};
 use crate::metadata::{MAX_METADATA_BYTES, Metadata, json_of_file};
+use crate::namespaces::refuse_if_table_unmounted;
 use crate::properties::asks_for_protection;
 use crate::versions::{EntryChange, Swap, Version};
 
@@ -126,7 +127,14 @@ impl Catalog {
     ) -> Result<Namespace> {
         match self.namespaces.place_for(call, warehouse, identifier).await? {
             (namespace, None) => Ok(namespace),
-            (_, Some(holder)) => Err(entry_type.name_taken(EntryType::of(holder.kind), identifier)),
+            (_, Some(holder)) => {
+                let taken = entry_type.name_taken(EntryType::of(holder.kind), identifier);
+                // No listing shows such a table, so say what holds the name.
+                Err(match refuse_if_table_unmounted(&holder).await {
+                    Ok(()) => taken,
+                    Err(unmounted) => taken.with_hint(unmounted.message()),
+                })
+            }
         }
     }
 

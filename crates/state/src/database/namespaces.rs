@@ -49,6 +49,15 @@ impl Db {
             .await
     }
 
+    /// How many tables, views, functions and namespaces lie directly in a namespace.
+    pub async fn count_in_namespace(&self, id: Id) -> Result<i64> {
+        let counted =
+            sql("SELECT (SELECT COUNT(*) FROM entries WHERE namespace_id = $1 AND state = 'live') \
+                           + (SELECT COUNT(*) FROM functions WHERE namespace_id = $1) \
+                           + (SELECT COUNT(*) FROM namespaces WHERE container_id = $1) AS held");
+        Ok(counted.id(id).optional(&self.readers, |row| row.get("held")).await?.unwrap_or(0))
+    }
+
     /// As [`Self::namespaces_in`], at every depth.
     pub async fn namespaces_of_warehouse(
         &self,
