@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from pathlib import Path
@@ -204,17 +205,32 @@ def test_a_vacuum_waits_for_a_running_job_and_yields_its_slot_to_a_queued_one(lo
     assert sandur.call("GET", f"{job}?wait=true")["result"]["snapshots-expired"] == 2
 
 
-def race(sandur, name, *writers):
-    """Vacuums for as long as any writer runs."""
-    deleted = 0
+def race(sandur, name, append_and_delete):
+    """Vacuums for as long as one writer calls `append_and_delete` with 0, 2, 4 and 6, or another posts 100 to 109."""
+    has_deleted = threading.Event()
+
+    def write(step, values):
+        for number, value in enumerate(values):
+            # A vacuum deletes only what was removed before it began, and one vacuum can outlast all the writes.
+            if number == len(values) // 2:
+                assert has_deleted.wait(120), "No vacuum deleted a file"
+            step(value)
+
     with ThreadPoolExecutor() as pool:
-        running = [pool.submit(writer) for writer in writers]
-        while not all(writer.done() for writer in running):
-            deleted += vacuum(sandur, name, NO_RETENTION)["files-deleted"]
-            wait(running, timeout=0.1)
+        running = [
+            pool.submit(write, append_and_delete, range(0, 8, 2)),
+            pool.submit(write, lambda value: post_rows(sandur, name, [value]), range(100, 110)),
+        ]
+        try:
+            while not all(writer.done() for writer in running):
+                if vacuum(sandur, name, NO_RETENTION)["files-deleted"]:
+                    has_deleted.set()
+                wait(running, timeout=0.1)
+        finally:
+            # If a vacuum has failed, the writers must not wait for the next.
+            has_deleted.set()
         for writer in running:
             writer.result()
-    assert deleted > 0
 
 
 def post_rows(sandur, name, values):
@@ -234,12 +250,11 @@ def test_racing_with_iceberg_writers_and_deleters_loses_nothing(sandur, catalog,
                 return change(catalog.load_table(name))
         pytest.fail("The commit never landed")
 
-    def append_and_delete():
-        for value in range(0, 8, 2):
-            commit(lambda table, value=value: table.append(ids(value, value + 1)))
-            commit(lambda table, value=value: table.delete(f"id = {value}"))
+    def append_and_delete(value):
+        commit(lambda table: table.append(ids(value, value + 1)))
+        commit(lambda table: table.delete(f"id = {value}"))
 
-    race(sandur, name, append_and_delete, lambda: post_rows(sandur, name, range(100, 110)))
+    race(sandur, name, append_and_delete)
     assert_same_rows(catalog.load_table(name).scan().to_arrow(), ids(*range(1, 8, 2), *range(100, 110)))
 
 
@@ -248,15 +263,14 @@ def test_racing_with_delta_writers_and_deleters_loses_nothing(sandur, catalog, n
     write_deltalake(delta_url, ids(-1), storage_options=options)
     sandur.link(name, delta_url)
 
-    def append_and_delete():
-        for value in range(0, 8, 2):
-            write_deltalake(delta_url, ids(value, value + 1), mode="append", storage_options=options)
-            while True:
-                with suppress(CommitFailedError):
-                    DeltaTable(delta_url, storage_options=options).delete(f"id = {value}")
-                    break
+    def append_and_delete(value):
+        write_deltalake(delta_url, ids(value, value + 1), mode="append", storage_options=options)
+        while True:
+            with suppress(CommitFailedError):
+                DeltaTable(delta_url, storage_options=options).delete(f"id = {value}")
+                break
 
-    race(sandur, name, append_and_delete, lambda: post_rows(sandur, name, range(100, 110)))
+    race(sandur, name, append_and_delete)
     expected = ids(*range(-1, 8, 2), *range(100, 110))
     assert_same_rows(read_delta(delta_url, options=options), expected)
     assert_same_rows(catalog.load_table(name).scan().to_arrow(), expected)
