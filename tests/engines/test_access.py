@@ -10,6 +10,7 @@ from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import ForbiddenError, NoSuchTableError, UnauthorizedError
 
 from harness.clients import pyiceberg_catalog
+from harness.process import wait_until
 
 ROWS = pa.table({"id": [1, 2]})
 
@@ -84,6 +85,8 @@ def test_trino_carries_on_past_the_end_of_a_session(start_sandur, trino):
     trino.execute("CREATE SCHEMA brief.n")
 
     time.sleep(26 * lifetime)
+    # Each renewal is timed from the one before it, so delays add up.
+    wait_until(lambda: sandur.log.count("/v1/oauth/tokens") > 24, "more renewals than a session has lifetimes")
     assert ("n",) in trino.execute("SHOW SCHEMAS FROM brief")
     renewals = [json.loads(line) for line in sandur.log.splitlines() if "/v1/oauth/tokens" in line]
     assert len(renewals) > 24
@@ -103,6 +106,7 @@ def test_spark_keeps_a_long_lived_token_that_it_tries_to_refresh(local_sandur, s
     token = long_lived_token(local_sandur, "admin")
     name = spark.add_catalog(local_sandur, {"credential": "", "token": token, "token-expires-in-ms": "1000"})
     spark.execute(f"CREATE NAMESPACE {name}.n")
+    wait_until(lambda: local_sandur.log.count("/v1/oauth/tokens") >= 2, "the exchange")
     time.sleep(3)
     assert local_sandur.log.count("/v1/oauth/tokens") == 2, "this test's own sign-in, and one exchange"
     assert spark.execute(f"SHOW NAMESPACES IN {name}") == [("n",)]

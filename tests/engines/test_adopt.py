@@ -495,9 +495,10 @@ def test_a_reused_name_doesnt_get_the_values_that_delta_files_have_under_it(lake
 
 def test_a_vacuum_keeps_the_files_of_recent_delta_versions_for_the_tables_own_retention(lake):
     name, _ = lake.place()
+    other_logs = set(lake.server.data_dir.glob("warehouse/*/_delta_log"))
     lake.server.call("POST", f"{WAREHOUSE}/{table_path(name)}/rows", [{"id": "x"}], params={"format": "delta"})
     # A load would make a snapshot of this version.
-    folder = max(lake.server.data_dir.rglob("_delta_log"), key=os.path.getmtime).parent
+    [folder] = {log.parent for log in lake.server.data_dir.glob("warehouse/*/_delta_log") if log not in other_logs}
     for file in folder.rglob("*.parquet"):
         os.utime(file, (time.time() - 100 * 86400,) * 2)
     first = DeltaTable(folder).version()
