@@ -1,6 +1,7 @@
 """Child processes whose output goes to files."""
 
 import os
+import random
 import re
 import signal
 import socket
@@ -8,10 +9,15 @@ import subprocess
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+# Below the range from which the system gives ports to connections, and to servers that ask for port 0.
+PORTS = range(20_000, 32_768)
+# Each process takes them in an order of its own.
+_untried_ports = iter(random.SystemRandom().sample(PORTS, len(PORTS)))
 
 
 def isolate_environment() -> None:
@@ -39,9 +45,12 @@ def unique_name(prefix: str) -> str:
 
 
 def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
+    """A port that this process hasn't given out before, and that the system won't give away before it is bound."""
+    for port in _untried_ports:
+        with suppress(OSError), socket.socket() as listener:
+            listener.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError(f"No port from {PORTS[0]} to {PORTS[-1]} is left")
 
 
 def wait_until(probe: Callable[[], T | None], what: str, timeout: float = 60) -> T:
