@@ -245,3 +245,5 @@ CREATE INDEX console_sessions_by_caller ON console_sessions (caller, expires_at)
 
 -- So that listing a namespace's views doesn't pass over all its tables.
 CREATE INDEX entries_views ON entries (namespace_id, name) WHERE state = 'live' AND kind = 'view';
+
+CREATE INDEX conversion_runs_by_entry ON conversion_runs (entry_id);

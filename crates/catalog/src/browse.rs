@@ -1,8 +1,5 @@
 //! What a namespace holds, for people. A page costs the same however much there is.
 
-use std::collections::HashSet;
-
-use sandur_core::clock::now_ms;
 use sandur_core::error::{Error, Result};
 use sandur_core::names::NamespaceName;
 use sandur_state::access::{Call, Level};
@@ -95,7 +92,7 @@ impl Child {
         }
     }
 
-    fn into_item(self, converting: &HashSet<Id>) -> Result<NamespaceItem> {
+    fn into_item(self) -> Result<NamespaceItem> {
         let entry = match self {
             Self::Entry(entry) => entry,
             Self::Namespace(namespace) => return Ok(NamespaceItem::of_namespace(&namespace)),
@@ -113,7 +110,7 @@ impl Child {
             let recorded = recorded_status(entry.conversion_record.as_deref())?;
             item.kind = SearchResultKind::Table;
             item.table_kind = Some(entry.kind);
-            item.conversion = Some(if converting.contains(&entry.id) { Status::Running } else { recorded });
+            item.conversion = Some(if entry.is_converting { Status::Running } else { recorded });
         }
         Ok(item)
     }
@@ -157,9 +154,7 @@ impl Catalog {
             Child::Entry(entry) => sees_all || call.caller.sees(&[entry.id]),
         };
         let children = page.collect(fetch, Child::key, is_seen).await?;
-        let converting: HashSet<Id> =
-            self.db.live_runs(now_ms()).await?.iter().map(|run| run.entry).collect();
-        let items = children.items.into_iter().map(|child| child.into_item(&converting));
+        let items = children.items.into_iter().map(Child::into_item);
         let mut listing = NamespaceListing {
             level,
             properties: namespace.properties,
