@@ -19,7 +19,7 @@ use sandur_core::fuzz::blamed_on_input;
 
 type Target = fn(&[u8]) -> Result<()>;
 
-const TARGETS: [(&str, Target); 14] = [
+const TARGETS: [(&str, Target); 15] = [
     ("additions", additions::run),
     ("delta-log", delta_log::run),
     ("event-ids", event_ids::run),
@@ -33,6 +33,7 @@ const TARGETS: [(&str, Target); 14] = [
     ("repairs", repairs::run),
     ("rows", sandur_operations::ingest::rows::fuzz::run),
     ("statistics", statistics::run),
+    ("typed-names", sandur_server::fuzz::typed_names),
     ("vectors", vectors::run),
 ];
 

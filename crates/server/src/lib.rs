@@ -47,6 +47,8 @@ use tower_http::compression::predicate::{DefaultPredicate, Predicate, SizeAbove}
 
 pub use self::answers::AnswerMemory;
 pub use self::body::BodyMemory;
+#[cfg(feature = "testing")]
+pub use self::console::fuzz;
 use self::gateway::GatewayAddress;
 use self::handler::RouterState;
 pub use self::rate_limit::RateLimit;

@@ -33,6 +33,8 @@ use http::{HeaderMap, Method, Uri, header};
 
 use self::address::Url;
 use self::page::Redirect;
+#[cfg(feature = "testing")]
+pub use self::screens::fuzz;
 pub(crate) use self::screens::routes;
 use crate::handler::RouterState;
 use crate::{Services, error, gate};

@@ -25,6 +25,8 @@ mod warehouses;
 
 use sandur_core::error::{Error, ErrorKind, Result};
 
+#[cfg(feature = "testing")]
+pub use self::names::fuzz;
 use super::page::Page;
 use crate::routes::{Route, get};
 

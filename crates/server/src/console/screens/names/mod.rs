@@ -2,6 +2,9 @@
 //!
 //! Spaces around a name don't count. A backslash makes the symbol or the space after it part of the name.
 
+#[cfg(feature = "testing")]
+pub mod fuzz;
+
 use sandur_core::error::{Error, Result};
 use sandur_core::names::{Identifier, NamespaceName};
 
