@@ -174,11 +174,14 @@ iceberg.rest-catalog.warehouse={warehouse}",
         settings.push_str("\niceberg.rest-catalog.security=OAUTH2");
         settings.push_str("\niceberg.rest-catalog.oauth2.credential=MY_ID:MY_SECRET");
     }
-    // Older releases of Trino know neither setting, so each is there only for a name that needs it.
+    // Trino 434 knows neither setting, and refuses what it doesn't know. So each is there only for a name that needs it.
     if target.table.namespace.levels().len() > 1 {
+        settings
+            .push_str("\n# For the nested namespace. Older releases of Trino, such as 434, don't have this.");
         settings.push_str("\niceberg.rest-catalog.nested-namespace-enabled=true");
     }
     if target.names().any(|name| name.contains(char::is_uppercase)) {
+        settings.push_str("\n# For the capital letters in the name. This needs Trino 465 or later.");
         settings.push_str("\niceberg.rest-catalog.case-insensitive-name-matching=true");
     }
     let instruction =
@@ -298,6 +301,9 @@ mod tests {
         assert_eq!(spark(&target)[1].text, r#"SELECT * FROM sandur.`a`.`B`.`x"``\y` LIMIT 100;"#);
         assert_eq!(trino(&target)[1].text, r#"SELECT * FROM sandur."a.B"."x""`\y" LIMIT 100;"#);
         assert!(trino(&target)[0].text.contains("nested-namespace-enabled=true"));
+        assert!(
+            trino(&target)[0].text.ends_with("\niceberg.rest-catalog.case-insensitive-name-matching=true")
+        );
         assert!(clickhouse(&target)[0].text.ends_with(r#"sandur."a.B.x""`\\y" LIMIT 100;"#));
         assert!(!storage_options(&target).contains("HTTP"));
     }
