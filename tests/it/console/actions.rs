@@ -5,17 +5,12 @@ use crate::access::{grant, on_table};
 
 const T: &str = "/console/warehouses/default/namespaces/ns/tables/t";
 
-fn hidden_field<'a>(html: &'a str, name: &str) -> &'a str {
-    let (_, rest) = html.split_once(&format!(r#"name="{name}" value=""#)).unwrap();
-    rest.split('"').next().unwrap()
-}
-
 #[tokio::test]
 async fn a_form_for_one_table_does_nothing_to_another_that_has_taken_its_name() {
     let server = Server::with_namespace().await;
     server.create_table("t").await;
     let mut admin = Browser::of_admin(&server).await;
-    let first = hidden_field(&admin.page(&format!("{T}/drop"), 200).await, "object-id").to_owned();
+    let first = admin.object_id(&format!("{T}/drop")).await;
     let mut dry_runs = Vec::new();
     for action in ["optimize", "vacuum"] {
         let started = admin.submit(&format!("{T}/{action}"), &[("object-id", first.as_str())]).await;
@@ -42,7 +37,7 @@ async fn a_form_for_one_table_does_nothing_to_another_that_has_taken_its_name() 
     }
     assert_eq!(audited(&server, "kind=change&outcome=done").await, changes);
 
-    let second = hidden_field(&admin.page(&format!("{T}/drop"), 200).await, "object-id").to_owned();
+    let second = admin.object_id(&format!("{T}/drop")).await;
     let fields = [("object-id", second.as_str()), ("confirmation", "t")];
     assert_leads_to(&admin.submit(&format!("{T}/drop"), &fields).await, NS);
     assert_eq!(server.table_names("ns").await, ["old"]);

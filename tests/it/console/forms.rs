@@ -30,9 +30,15 @@ async fn a_form_is_one_request_with_one_audit_record_and_has_its_effect_once() {
     assert_leads_to(&admin.post(&new, &token, &[("name", "ns2")]).await, &format!("{NS}2"));
 
     let drop = format!("{NS}/drop");
-    assert_eq!(admin.submit(&drop, &[("confirmation", "n")]).await.status, 400);
+    let id = admin.object_id(&drop).await;
+    let mistyped = admin.submit(&drop, &[("object-id", id.as_str()), ("confirmation", "n")]).await;
+    assert_eq!(mistyped.status, 400);
+    assert_holds(&mistyped.text(), &[id.as_str()]);
     server.get(&format!("{V1}/namespaces/ns")).await.ok();
-    assert_leads_to(&admin.submit(&drop, &[("confirmation", "ns")]).await, DEFAULT);
+    assert_leads_to(
+        &admin.submit(&drop, &[("object-id", id.as_str()), ("confirmation", "ns")]).await,
+        DEFAULT,
+    );
     server.get(&format!("{V1}/namespaces/ns")).await.fails(404, "does not exist");
 }
 
@@ -43,7 +49,9 @@ async fn a_form_gets_the_apis_grants_and_its_denial_is_audited_once() {
     grant(&server, "reader", "read", json!({"namespace": ["ns"]})).await;
     assert!(!reader.page(NS, 200).await.contains("/drop"));
 
-    let refused = reader.submit(&format!("{NS}/drop"), &[("confirmation", "ns")]).await;
+    let drop = format!("{NS}/drop");
+    let id = reader.object_id(&drop).await;
+    let refused = reader.submit(&drop, &[("object-id", id.as_str()), ("confirmation", "ns")]).await;
     assert_eq!(refused.status, 403);
     assert_holds(
         &refused.text(),

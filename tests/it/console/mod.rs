@@ -5,6 +5,7 @@ mod every_route;
 mod forms;
 mod home;
 mod pages;
+mod reused_names;
 mod sessions;
 mod table_tabs;
 
@@ -112,6 +113,12 @@ impl Browser {
     pub async fn submit(&mut self, path: &str, fields: &[(&str, &str)]) -> Answer {
         let token = self.token().await;
         self.post(path, &token, fields).await
+    }
+
+    /// Opens a form, and gives the id of the object that it is for.
+    async fn object_id(&mut self, path: &str) -> String {
+        let page = self.page(path, 200).await;
+        page.split(r#"name="object-id" value=""#).nth(1).unwrap().split('"').next().unwrap().to_owned()
     }
 
     pub async fn is_signed_in(&mut self) -> bool {

@@ -129,6 +129,11 @@ impl Subscriptions {
         self.db.subscription_named(name).await?.map(SubscriptionDetails::from).ok_or_else(|| absent(name))
     }
 
+    pub async fn id_of(&self, call: &Call, name: &str) -> Result<Id> {
+        check_request(call, name)?;
+        self.db.subscription_named(name).await?.map(|stored| stored.id).ok_or_else(|| absent(name))
+    }
+
     /// The caller is checked before an earlier outcome is looked up, so a former administrator isn't told the secret.
     pub async fn create(&self, call: &Call, spec: SubscriptionSpec) -> Result<SubscriptionDetails> {
         check_request(call, &spec.name)?;

@@ -37,6 +37,8 @@ pub struct ImportSpec {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ImportDetails {
+    #[serde(skip)]
+    pub id: Id,
     #[serde(flatten)]
     pub spec: ImportSpec,
     pub last_run: Option<LastRun>,
@@ -65,7 +67,7 @@ impl Import {
             limits: self.settings.limits,
             schedule: self.settings.schedule,
         };
-        Ok(ImportDetails { spec, last_run, job: None, tables })
+        Ok(ImportDetails { id: self.stored.id, spec, last_run, job: None, tables })
     }
 }
 

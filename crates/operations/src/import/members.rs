@@ -3,8 +3,8 @@
 use sandur_catalog::kinds::follows_remote_catalog;
 use sandur_core::error::{Error, ErrorKind, Result, ensure};
 use sandur_core::names::Identifier;
-use sandur_state::Entry;
 use sandur_state::access::Call;
+use sandur_state::{Entry, Id};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -39,6 +39,8 @@ impl Member {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ImportedTable {
+    #[serde(skip)]
+    pub id: Id,
     pub namespace: Vec<String>,
     pub name: String,
     pub mode: Mode,
@@ -54,6 +56,7 @@ impl From<MemberEntry> for ImportedTable {
         let mode = member.mode();
         let copy = member.copy.as_ref();
         Self {
+            id: entry.id,
             namespace: entry.identifier.namespace.levels().to_vec(),
             name: entry.identifier.name,
             mode,

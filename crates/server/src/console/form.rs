@@ -11,6 +11,7 @@ use axum::extract::FromRequestParts;
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use sandur_core::error::{Error, ErrorKind, Result};
+use sandur_state::access::ExpectedEntry;
 
 use super::address::Url;
 use super::forgery::{SentToken, new_token};
@@ -24,6 +25,8 @@ use crate::handler::RouterState;
 const MAX_FIELDS: usize = 20_000;
 /// That of `forms::confirm`.
 const CONFIRMATION_FIELD: &str = "confirmation";
+/// `forms::confirm` keeps it. Any other form does so with `forms::keep`.
+const OBJECT_ID_FIELD: &str = "object-id";
 
 /// The fields are those of the body or, without one, those of the query.
 pub(crate) struct Form {
@@ -144,6 +147,24 @@ impl Form {
             CONFIRMATION_FIELD,
             Error::invalid(format!("Type {name} to confirm. Nothing was changed")),
         ))
+    }
+
+    /// Has the form remember which object it was opened for. Its address has only the name, which another may take.
+    pub fn tie(self, id: impl Display) -> Self {
+        self.tie_all([id])
+    }
+
+    pub fn tie_all(self, ids: impl IntoIterator<Item = impl Display>) -> Self {
+        self.preset_all(OBJECT_ID_FIELD, ids)
+    }
+
+    /// Return this error as it is. The form must not be shown again, since it would then describe the other object.
+    pub fn check_tie(&self, id: impl Display, name: impl Display) -> Result<()> {
+        if self.has(OBJECT_ID_FIELD, &id.to_string()) {
+            Ok(())
+        } else {
+            Err(ExpectedEntry::name_reused(name))
+        }
     }
 
     /// Has the error shown at this field too, if it becomes the form's.

@@ -16,6 +16,12 @@ impl Access {
         self.db.roles(&after, limit).await
     }
 
+    pub async fn role_id(&self, call: &Call, name: &str) -> Result<Id> {
+        call.caller.require_admin(ACTION)?;
+        check_plain_name("role", name)?;
+        self.db.role_id(name).await
+    }
+
     pub async fn create_role(&self, call: &Call, name: &str, holders: &RoleHolders) -> Result<()> {
         call.caller.require_admin(ACTION)?;
         check_plain_name("role", name)?;

@@ -7,6 +7,11 @@ use super::{Db, Id, Tx};
 use crate::access::RoleHolders;
 
 const KEYS_PER_QUERY: usize = 32;
+const SELECT_ID: &str = "SELECT id FROM roles WHERE name = $1";
+
+fn absent(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("Role does not exist: {name}"))
+}
 
 impl Db {
     /// Those whose names sort after `after`, in order.
@@ -18,6 +23,14 @@ impl Db {
                 Ok((row.get("name")?, row.json::<Option<_>>("holders")?.unwrap_or_default()))
             })
             .await
+    }
+
+    pub(crate) async fn role_id(&self, name: &str) -> Result<Id> {
+        sql(SELECT_ID)
+            .bind(name)
+            .optional(&self.readers, |row| row.id("id"))
+            .await?
+            .ok_or_else(|| absent(name))
     }
 
     /// Each of the holders' keys that a role lists, with that role's name.
@@ -42,11 +55,11 @@ impl Db {
 
 impl Tx {
     pub(super) async fn role_id(&mut self, name: &str) -> Result<Id> {
-        sql("SELECT id FROM roles WHERE name = $1")
+        sql(SELECT_ID)
             .bind(name)
             .optional(self.connection(), |row| row.id("id"))
             .await?
-            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("Role does not exist: {name}")))
+            .ok_or_else(|| absent(name))
     }
 
     /// False if its name is taken.

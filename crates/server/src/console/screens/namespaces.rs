@@ -3,8 +3,9 @@
 use askama::Template;
 use axum::response::Response;
 use sandur_catalog::FollowedFolder;
-use sandur_core::error::{ErrorKind, Result};
+use sandur_core::error::{Error, ErrorKind, Result};
 use sandur_core::names::NamespaceName;
+use sandur_state::Id;
 use sandur_state::access::Call;
 use serde_json::json;
 
@@ -77,6 +78,10 @@ async fn try_create(api: &Api, place: &Place, form: &Form) -> Result<Redirect> {
     Ok(Redirect::to(Url::warehouse(&place.warehouse).namespace(&name)).notice(format!("Created {name}")))
 }
 
+fn id_of(lineage: &[Id]) -> Result<Id> {
+    lineage.last().copied().ok_or_else(|| Error::internal("A namespace has no id"))
+}
+
 async fn ask_to_drop(
     app: App,
     call: Call,
@@ -85,6 +90,7 @@ async fn ask_to_drop(
     form: Form,
 ) -> Result<Page> {
     let facts = app.catalog.namespaces.facts(&call, &warehouse, &name).await?;
+    let form = form.tie(id_of(&facts.lineage)?);
     let back = Url::warehouse(&warehouse).namespace(&name);
     let content = DropNamespace { form, name: name.last_level().to_owned(), folder: facts.folder, back };
     Ok(Page::new("Drop", &content)?.under(Trail::of(&warehouse, Some(&name))))
@@ -98,6 +104,8 @@ async fn drop_namespace(
     name: NamespaceName,
     form: Form,
 ) -> Result<Response> {
+    let facts = app.catalog.namespaces.facts(&call, &warehouse.0, &name).await?;
+    form.check_tie(id_of(&facts.lineage)?, &name)?;
     let outcome = try_drop(&api, &warehouse.0, &name, &form).await;
     form.answer(outcome, |form| ask_to_drop(app, call, warehouse, name, form)).await
 }

@@ -45,7 +45,7 @@ struct CompareForm<'a> {
 }
 
 async fn ask(table: TablePage, form: Form) -> Result<Page> {
-    let form = guard::tie(form, table.entry.id);
+    let form = form.tie(table.entry.id);
     let content = CompareForm {
         table: table.entry.identifier.to_string(),
         inputs: Fields::new(&form, FIELDS),

@@ -1,22 +1,16 @@
 //! Whether an action's form is shown, and whether a form that comes back is still for the same object.
 
-use std::fmt::Display;
-
 use sandur_catalog::TableAction;
 use sandur_core::error::{Error, Result};
-use sandur_state::Id;
-use sandur_state::access::{ExpectedEntry, Level};
+use sandur_state::access::Level;
 
 use crate::console::form::Form;
 use crate::console::screens::table::TablePage;
 
-/// A form's template keeps this field with `forms::keep`.
-const OBJECT_ID: &str = "object-id";
-
 /// Fails with the reason if the catalog doesn't offer the action. Otherwise ties the form to this table.
 pub(super) fn form_for(table: &TablePage, action: TableAction, form: Form) -> Result<Form> {
     if table.offers(action) {
-        return Ok(tie(form, table.entry.id));
+        return Ok(form.tie(table.entry.id));
     }
     let name = &table.entry.identifier;
     let (level, reason) = why_not(action);
@@ -59,20 +53,6 @@ fn why_not(action: TableAction) -> (Level, &'static str) {
     }
 }
 
-/// Has the form remember which object it was opened for. Its address has only the name, which another may take.
-pub(super) fn tie(form: Form, object: Id) -> Form {
-    form.preset(OBJECT_ID, object)
-}
-
-/// Return this error as it is. The form must not be shown again, since it would then describe the other object.
-pub(super) fn check_tie(form: &Form, object: Id, name: impl Display) -> Result<()> {
-    if form.value(OBJECT_ID) == object.to_string() { Ok(()) } else { Err(name_reused(name)) }
-}
-
 pub(super) fn check_same_table(form: &Form, table: &TablePage) -> Result<()> {
-    check_tie(form, table.entry.id, &table.entry.identifier)
-}
-
-pub(super) fn name_reused(name: impl Display) -> Error {
-    ExpectedEntry::name_reused(name)
+    form.check_tie(table.entry.id, &table.entry.identifier)
 }

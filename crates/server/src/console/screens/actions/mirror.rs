@@ -108,7 +108,7 @@ async fn show(app: App, table: TablePage, form: Form) -> Result<Page> {
     };
     let poll_seconds = mirror.as_ref().map(|mirror| mirror.poll_seconds);
     let settings = json!({"poll-seconds": poll_seconds, "on-failure": on_failure});
-    let form = fields::preset(guard::tie(form, table.entry.id), FIELDS, &settings);
+    let form = fields::preset(form.tie(table.entry.id), FIELDS, &settings);
     let content = MirrorPage {
         table: table.entry.identifier.to_string(),
         other_format: other_format(&table),
@@ -149,7 +149,7 @@ async fn ask_to_stop(app: App, table: TablePage, form: Form) -> Result<Page> {
         other_format: other_format(&table),
         location: mirror.location.to_string(),
         back: back.clone(),
-        form: guard::tie(form, entry.id),
+        form: form.tie(entry.id),
     };
     page("Stop", &content, table.trail().then("Mirror", back))
 }

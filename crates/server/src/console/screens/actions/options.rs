@@ -141,7 +141,7 @@ async fn ask_for_folder(
     let one_item = PageRequest::always_paged(None, Some(1))?;
     let listing = app.catalog.browse(&call, &warehouse, &name, &one_item).await?;
     let shortcut = listing.shortcut.ok_or_else(|| no_folder(&name))?;
-    let form = preset(guard::tie(form, id), &shortcut.options);
+    let form = preset(form.tie(id), &shortcut.options);
     let content = OptionsForm {
         about: format!(
             "How each table in {} is shown, unless it has an option of its own.",
@@ -164,7 +164,7 @@ async fn save_folder(
     form: Form,
 ) -> Result<Response> {
     let id = followed_folder(&app, &call, &warehouse.0, &name).await?;
-    guard::check_tie(&form, id, &name)?;
+    form.check_tie(id, &name)?;
     let path = ApiPath::warehouse(&warehouse.0).namespace(&name);
     let outcome = try_save(&api, path, Url::warehouse(&warehouse.0).namespace(&name), &form).await;
     form.answer(outcome, |form| ask_for_folder(app, call, warehouse, name, form)).await

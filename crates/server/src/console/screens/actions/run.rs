@@ -5,6 +5,7 @@
 use askama::Template;
 use sandur_catalog::TableAction;
 use sandur_core::error::{Error, ErrorKind, Result};
+use sandur_state::access::ExpectedEntry;
 use sandur_state::{Id, Job, JobStatus};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -140,7 +141,7 @@ impl JobAction {
             return Err(absent());
         }
         if job.arguments["entry"] != table.entry.id.to_string() {
-            return Err(guard::name_reused(&table.entry.identifier));
+            return Err(ExpectedEntry::name_reused(&table.entry.identifier));
         }
         Ok(job)
     }

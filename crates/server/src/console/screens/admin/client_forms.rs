@@ -128,7 +128,7 @@ async fn set_roles(app: App, call: Call, api: Api, name: Named, form: Form) -> R
 async fn ask_to_rotate(app: App, call: Call, Named(name): Named, form: Form) -> Result<Page> {
     let client = app.access.client(&call, &name).await?;
     let content = RotateSecret {
-        form,
+        form: form.tie(client.id),
         is_caller: is_caller(&call, &client),
         name: client.name,
         overlap: &[OVERLAP],
@@ -138,6 +138,7 @@ async fn ask_to_rotate(app: App, call: Call, Named(name): Named, form: Form) -> 
 }
 
 async fn rotate(app: App, call: Call, api: Api, name: Named, form: Form) -> Result<Response> {
+    form.check_tie(app.access.client(&call, &name.0).await?.id, &name.0)?;
     let outcome = try_rotate(&call, &api, &name.0, &form).await;
     form.answer(outcome, |form| ask_to_rotate(app, call, name, form)).await
 }
@@ -159,7 +160,7 @@ async fn ask_to_remove(app: App, call: Call, Named(name): Named, form: Form) -> 
         losses.push("You are signed in as this client, and will be signed out.");
     }
     let content = Confirmation {
-        form,
+        form: form.tie(client.id),
         title: "Remove client".to_owned(),
         summary: format!("This removes the client {name}. It can't be undone."),
         losses,
@@ -170,6 +171,7 @@ async fn ask_to_remove(app: App, call: Call, Named(name): Named, form: Form) -> 
 }
 
 async fn remove(app: App, call: Call, api: Api, name: Named, form: Form) -> Result<Response> {
+    form.check_tie(app.access.client(&call, &name.0).await?.id, &name.0)?;
     let outcome = try_remove(&api, &name.0, &form).await;
     form.answer(outcome, |form| ask_to_remove(app, call, name, form)).await
 }

@@ -117,12 +117,20 @@ impl Collection {
         let name = |token: &Credential| token.token_name.clone().unwrap_or_default();
         Ok(request.collect(fetch, name, |_| true).await?.map(Row::from))
     }
+
+    async fn id_of(&self, app: &App, call: &Call, name: &str) -> Result<String> {
+        let all = self.read(app, call, &PageRequest::default()).await?;
+        all.items.into_iter().find(|row| row.name == name).map(|row| row.id).ok_or_else(|| {
+            let noun = self.kind.terms().noun;
+            Error::new(ErrorKind::NotFound, format!("{} has no {noun} named {name}", self.client))
+        })
+    }
 }
 
 struct Row {
     name: String,
-    /// Empty for a token.
-    key_id: String,
+    /// Of a key, its access key id.
+    id: String,
     created_ms: i64,
     expires_ms: Option<i64>,
 }
@@ -135,7 +143,7 @@ impl Row {
 
 impl From<AccessKey> for Row {
     fn from(key: AccessKey) -> Self {
-        Self { name: key.name, key_id: key.id, created_ms: key.created_at, expires_ms: key.expires_at }
+        Self { name: key.name, id: key.id, created_ms: key.created_at, expires_ms: key.expires_at }
     }
 }
 
@@ -143,7 +151,7 @@ impl From<Credential> for Row {
     fn from(token: Credential) -> Self {
         Self {
             name: token.token_name.unwrap_or_default(),
-            key_id: String::new(),
+            id: token.id.to_string(),
             created_ms: token.created_at,
             expires_ms: token.expires_at,
         }
@@ -277,10 +285,7 @@ async fn ask_to_revoke(
 ) -> Result<Page> {
     let noun = collection.kind.terms().noun;
     let client = &collection.client;
-    let all = collection.read(&app, &call, &PageRequest::default()).await?;
-    if !all.items.iter().any(|row| row.name == name) {
-        return Err(Error::new(ErrorKind::NotFound, format!("{client} has no {noun} named {name}")));
-    }
+    let id = collection.id_of(&app, &call, &name).await?;
     let losses = match collection.kind {
         CredentialKind::Token => vec![
             "Programs that send it are refused.",
@@ -289,7 +294,7 @@ async fn ask_to_revoke(
         CredentialKind::Key => vec!["Readers that use it are refused, also in the middle of a query."],
     };
     let content = Confirmation {
-        form,
+        form: form.tie(id),
         title: format!("Revoke {noun}"),
         summary: format!("This revokes the {noun} {name} of the client {client}. It can't be undone."),
         losses,
@@ -307,6 +312,7 @@ async fn revoke(
     name: CredentialName,
     form: Form,
 ) -> Result<Response> {
+    form.check_tie(collection.id_of(&app, &call, &name.0).await?, &name.0)?;
     let revoked = api.delete(&collection.api_path().name(&name.0)).await;
     let notice = format!("Revoked the {} {}", collection.kind.terms().noun, name.0);
     let outcome = revoked.map(|_| Redirect::to(client_url(&collection.client)).notice(notice));

@@ -117,9 +117,9 @@ async fn try_set_holders(api: &Api, name: &str, form: &Form) -> Result<Redirect>
 }
 
 async fn ask_to_remove(app: App, call: Call, Named(name): Named, form: Form) -> Result<Page> {
-    holders_of(&app, &call, &name).await?;
+    let id = app.access.role_id(&call, &name).await?;
     let content = Confirmation {
-        form,
+        form: form.tie(id),
         title: "Remove role".to_owned(),
         summary: format!("This removes the role {name}. It can't be undone."),
         losses: vec![
@@ -133,6 +133,7 @@ async fn ask_to_remove(app: App, call: Call, Named(name): Named, form: Form) -> 
 }
 
 async fn remove(app: App, call: Call, api: Api, name: Named, form: Form) -> Result<Response> {
+    form.check_tie(app.access.role_id(&call, &name.0).await?, &name.0)?;
     let outcome = try_remove(&api, &name.0, &form).await;
     form.answer(outcome, |form| ask_to_remove(app, call, name, form)).await
 }

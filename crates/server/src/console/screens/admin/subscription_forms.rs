@@ -167,9 +167,10 @@ async fn try_edit(api: &Api, name: &str, form: &Form) -> Result<Redirect> {
 }
 
 async fn ask_to_remove(app: App, call: Call, Named(name): Named, form: Form) -> Result<Page> {
+    let id = app.subscriptions.id_of(&call, &name).await?;
     let stored = app.subscriptions.show(&call, &name).await?;
     let content = Confirmation {
-        form,
+        form: form.tie(id),
         title: "Remove subscription".to_owned(),
         summary: format!(
             "This removes the subscription {name}, which has come as far as the event {}. It can't be undone.",
@@ -186,6 +187,7 @@ async fn ask_to_remove(app: App, call: Call, Named(name): Named, form: Form) -> 
 }
 
 async fn remove(app: App, call: Call, api: Api, name: Named, form: Form) -> Result<Response> {
+    form.check_tie(app.subscriptions.id_of(&call, &name.0).await?, &name.0)?;
     let outcome = try_remove(&api, &name.0, &form).await;
     form.answer(outcome, |form| ask_to_remove(app, call, name, form)).await
 }

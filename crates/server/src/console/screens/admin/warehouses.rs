@@ -123,7 +123,7 @@ async fn ask_to_remove(app: App, call: Call, InWarehouse(name): InWarehouse, for
     let back = Url::warehouse(&name).join("settings");
     let trail = Trail::of(&name, None).then("Settings", back.clone());
     let content = Confirmation {
-        form,
+        form: form.tie(warehouse.id),
         title: "Remove warehouse".to_owned(),
         summary: format!(
             "This removes the warehouse {name}, unless it still has namespaces or imports. It can't be undone."
@@ -139,6 +139,7 @@ async fn ask_to_remove(app: App, call: Call, InWarehouse(name): InWarehouse, for
 }
 
 async fn remove(app: App, call: Call, api: Api, warehouse: InWarehouse, form: Form) -> Result<Response> {
+    form.check_tie(app.catalog.namespaces.warehouse(&call, &warehouse.0).await?.id, &warehouse.0)?;
     let outcome = try_remove(&api, &warehouse.0, &form).await;
     form.answer(outcome, |form| ask_to_remove(app, call, warehouse, form)).await
 }

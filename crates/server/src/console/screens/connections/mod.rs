@@ -153,12 +153,14 @@ async fn test_connection(app: App, call: Call, api: Api, name: Named, form: Form
 }
 
 async fn ask_to_remove(app: App, call: Call, Named(name): Named, form: Form) -> Result<Page> {
+    let form = form.tie(app.catalog.connections.named(&call, &name).await?.id);
     let connection = Shown::for_admin(&app, &call, &name, "remove a connection").await?;
     let content = Removal { connection, form };
     Ok(Page::new("Remove", &content)?.under(content.connection.trail()))
 }
 
 async fn remove(app: App, call: Call, api: Api, name: Named, form: Form) -> Result<Response> {
+    form.check_tie(app.catalog.connections.named(&call, &name.0).await?.id, &name.0)?;
     let outcome = try_remove(&api, &name.0, &form).await;
     form.answer(outcome, |form| ask_to_remove(app, call, name, form)).await
 }

@@ -105,12 +105,13 @@ async fn ask_to_delete(import: Import, form: Form) -> Result<Page> {
         has_catalog: import.has_catalog(),
         has_tables: !import.tables().is_empty(),
         back: import.url(),
-        form,
+        form: form.tie(import.details.id),
     };
     Ok(Page::new("Delete", &content)?.under(import.trail()))
 }
 
 async fn delete(api: Api, import: Import, form: Form) -> Result<Response> {
+    form.check_tie(import.details.id, import.name())?;
     let outcome = try_delete(&api, &import, &form).await;
     form.answer(outcome, |form| ask_to_delete(import, form)).await
 }

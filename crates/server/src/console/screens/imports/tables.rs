@@ -5,7 +5,7 @@ use axum::response::Response;
 use futures::future::try_join_all;
 use sandur_core::error::{Error, ErrorKind, Result, ensure};
 use sandur_core::names::Identifier;
-use sandur_operations::import::Mode;
+use sandur_operations::import::{ImportedTable, Mode};
 use serde_json::json;
 
 use super::Import;
@@ -74,26 +74,34 @@ fn subject_of(tables: &[Identifier]) -> String {
     }
 }
 
-fn mode_of(import: &Import, name: &Identifier) -> Result<Mode> {
+fn member<'a>(import: &'a Import, name: &Identifier) -> Result<&'a ImportedTable> {
     let mut tables = import.tables().iter();
     let found = tables.find(|table| table.name == name.name && table.namespace == name.namespace.levels());
     let absent =
         || Error::new(ErrorKind::NotFound, format!("{name} is not a table of import {}", import.name()));
-    found.map(|table| table.mode).ok_or_else(absent)
+    found.ok_or_else(absent)
+}
+
+fn tie(form: Form, import: &Import, tables: &[Identifier]) -> Result<Form> {
+    let ids = tables.iter().map(|table| member(import, table).map(|found| found.id));
+    Ok(form.tie_all(ids.collect::<Result<Vec<_>>>()?))
+}
+
+fn check_tie(form: &Form, import: &Import, tables: &[Identifier]) -> Result<()> {
+    tables.iter().try_for_each(|table| form.check_tie(member(import, table)?.id, table))
 }
 
 async fn ask_to_detach(import: Import, form: Form) -> Result<Page> {
-    let mut names = Vec::new();
-    for table in ticked(&form)? {
-        mode_of(&import, &table)?;
-        names.push(table.to_string());
-    }
+    let tables = ticked(&form)?;
+    let form = tie(form, &import, &tables)?;
+    let names = tables.iter().map(Identifier::to_string).collect();
     let content = Detach { names, has_catalog: import.has_catalog(), back: import.url(), form };
     Ok(Page::new("Detach", &content)?.under(import.trail()))
 }
 
 async fn detach(api: Api, import: Import, form: Form) -> Result<Response> {
     let tables = ticked(&form)?;
+    check_tie(&form, &import, &tables)?;
     let request = json!({"tables": tables});
     let detached = api.post(&import.api_path().join("detach"), &request).await;
     let outcome =
@@ -103,6 +111,7 @@ async fn detach(api: Api, import: Import, form: Form) -> Result<Response> {
 
 async fn ask_to_remove(app: App, import: Import, form: Form) -> Result<Page> {
     let tables = ticked(&form)?;
+    let form = tie(form, &import, &tables)?;
     let mut losses = Vec::new();
     for batch in tables.chunks(CONCURRENT_READS) {
         let reads: Vec<_> = batch.iter().map(|table| loss_of(&app, &import, table)).collect();
@@ -114,7 +123,7 @@ async fn ask_to_remove(app: App, import: Import, form: Form) -> Result<Page> {
 
 /// The import knows only what a copy was given, and rows may have been added since.
 async fn loss_of(app: &App, import: &Import, table: &Identifier) -> Result<Loss> {
-    let is_copy = mode_of(import, table)? == Mode::Copy;
+    let is_copy = member(import, table)?.mode == Mode::Copy;
     let current = if is_copy {
         app.inspector.summary(&import.call, &import.warehouse, table, true).await?.current
     } else {
@@ -129,13 +138,14 @@ async fn loss_of(app: &App, import: &Import, table: &Identifier) -> Result<Loss>
 }
 
 async fn remove(app: App, api: Api, import: Import, form: Form) -> Result<Response> {
-    let outcome = try_remove(&api, &import, &form).await;
+    let tables = ticked(&form)?;
+    check_tie(&form, &import, &tables)?;
+    let outcome = try_remove(&api, &import, &tables, &form).await;
     form.answer(outcome, |form| ask_to_remove(app, import, form)).await
 }
 
-async fn try_remove(api: &Api, import: &Import, form: &Form) -> Result<Redirect> {
-    let tables = ticked(form)?;
-    let subject = subject_of(&tables);
+async fn try_remove(api: &Api, import: &Import, tables: &[Identifier], form: &Form) -> Result<Redirect> {
+    let subject = subject_of(tables);
     form.confirm(&subject)?;
     let request = json!({"tables": tables, "confirm": true});
     api.post(&import.api_path().join("remove"), &request).await?;
