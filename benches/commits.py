@@ -9,8 +9,9 @@ from contextlib import closing
 
 from benches import managed, wrk
 from benches.figures import Figure, Target, check
-from benches.lab import Client, Lab, megabytes, signed_in
+from benches.lab import Client, Lab, medians_in_turns, megabytes, signed_in
 from benches.sizes import CLIENTS
+from harness.process import unique_name
 
 FLOODS = 4
 DEFAULT_MAX_REQUESTS = 1024
@@ -18,8 +19,8 @@ MOST_OF_THE_STORE = Target(0.7, is_minimum=True)
 SET_OWN_PROPERTY = {"requirements": [], "updates": [{"action": "set-properties", "updates": {"c<client>": "<n>"}}]}
 
 
-def _commit_from_each_client(lab: Lab, table: str) -> tuple[wrk.Totals, bytes]:
-    """Returns the totals and a metadata file as it was stored last."""
+def _beside_puts(lab: Lab, table: str, put_clients: int) -> tuple[float, float, str]:
+    """The rate of commits by all clients, the rate of PUTs of such a metadata file, and that file's size."""
     server = lab.server()
     tables = f"/v1/default/namespaces/{server.new_namespace()}/tables"
     names = [table.replace("<client>", str(client)) for client in range(CLIENTS)]
@@ -31,35 +32,42 @@ def _commit_from_each_client(lab: Lab, table: str) -> tuple[wrk.Totals, bytes]:
             server.call("POST", f"{tables}/{name}", {"requirements": [], "updates": [update]})
     lab.warm_up(server, f"{tables}/{names[0]}")
     headers = {**signed_in(server), "Content-Type": "application/json"}
-    body = json.dumps(SET_OWN_PROPERTY).encode()
-    totals = wrk.write(lab, server.url, headers, CLIENTS, "POST", f"{tables}/{table}", body)
-    check(not totals.refused, f"{totals.refused} of {totals.answers} commits were refused")
-    for client, (name, accepted) in enumerate(zip(names, totals.accepted, strict=True)):
-        file = managed.stored_metadata(server, f"{tables}/{name}")
-        stored = int(json.loads(file).get("properties", {}).get(f"c{client}", 0))
-        # One more may have been under way at the end.
-        check(stored - accepted in (0, 1), f"Client {client} made {accepted} commits, but the store has {stored}")
-    server.kill()
-    return totals, file
+    file = b""
 
+    def commit_rate() -> float:
+        nonlocal file
+        # Each run counts from the start, so it has a property of its own.
+        key = unique_name("c")
+        update = {"action": "set-properties", "updates": {f"{key}-<client>": "<n>"}}
+        body = json.dumps({"requirements": [], "updates": [update]}).encode()
+        totals = wrk.write(lab, server.url, headers, CLIENTS, "POST", f"{tables}/{table}", body)
+        check(not totals.refused, f"{totals.refused} of {totals.answers} commits were refused")
+        for client, (name, accepted) in enumerate(zip(names, totals.accepted, strict=True)):
+            file = managed.stored_metadata(server, f"{tables}/{name}")
+            stored = int(json.loads(file).get("properties", {}).get(f"{key}-{client}", 0))
+            # One more may have been under way at the end.
+            check(stored - accepted in (0, 1), f"Client {client} made {accepted} commits, but the store has {stored}")
+        return totals.rate
 
-def _put_rate(lab: Lab, clients: int, file: bytes) -> float:
-    path = f"{lab.open_bucket()}/t<client>/metadata/<n>.json"
-    totals = wrk.write(lab, lab.minio.endpoint, {}, clients, "PUT", path, file)
-    check(not totals.refused, f"MinIO refused PUTs: {totals}")
-    return totals.rate
+    def put_rate() -> float:
+        path = f"{lab.open_bucket()}/t<client>/metadata/<n>.json"
+        totals = wrk.write(lab, lab.minio.endpoint, {}, put_clients, "PUT", path, file)
+        check(not totals.refused, f"MinIO refused PUTs: {totals}")
+        return totals.rate
+
+    commits, puts = medians_in_turns(lab.size.repeats, commit_rate, put_rate)
+    return commits, puts, f"{len(file) / 1e3:.0f} kB"
 
 
 def to_distinct_tables(lab: Lab) -> Iterator[Figure]:
-    ours, file = _commit_from_each_client(lab, "t<client>")
-    raw, baseline = _put_rate(lab, CLIENTS, file), f"unsigned PUTs of {len(file) / 1e3:.0f} kB"
-    yield Figure("Commits to distinct tables", ours.rate, "/s", baseline, raw, MOST_OF_THE_STORE)
+    ours, raw, size = _beside_puts(lab, "t<client>", CLIENTS)
+    yield Figure("Commits to distinct tables", ours, "/s", f"unsigned PUTs of {size}", raw, MOST_OF_THE_STORE)
 
 
 def to_one_table(lab: Lab) -> Iterator[Figure]:
-    ours, file = _commit_from_each_client(lab, "t")
-    raw, baseline = _put_rate(lab, 1, file), f"one client's PUTs of {len(file) / 1e3:.0f} kB"
-    yield Figure("Commits to one table", ours.rate, "/s", baseline, raw, MOST_OF_THE_STORE, "none refused")
+    ours, raw, size = _beside_puts(lab, "t", 1)
+    baseline = f"one client's PUTs of {size}"
+    yield Figure("Commits to one table", ours, "/s", baseline, raw, MOST_OF_THE_STORE, "none refused")
 
 
 def beyond_capacity(lab: Lab) -> Iterator[Figure]:

@@ -2,7 +2,6 @@
 
 import html
 import re
-import statistics
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import requests
 
 from benches import loads, managed
 from benches.figures import Figure, Target, check
-from benches.lab import Client, Lab
+from benches.lab import Client, Lab, medians_in_turns
 from harness.sandur import WAREHOUSE, Sandur
 
 TARGET = Target(300, is_absolute=True)
@@ -45,8 +44,7 @@ def pages(lab: Lab) -> Iterator[Figure]:
     large = _screens(lab, lab.size.many_tables, lab.size.snapshots)
     small = _screens(lab, lab.size.few_tables, FEW_SNAPSHOTS)
     for ours, baseline in zip(large, small, strict=True):
-        turns = [(ours.time(), baseline.time()) for _ in range(min(lab.size.samples, MAX_SAMPLES))]
-        at_large, at_small = (statistics.median(times) for times in zip(*turns, strict=True))
+        at_large, at_small = medians_in_turns(min(lab.size.samples, MAX_SAMPLES), ours.time, baseline.time)
         yield Figure(f"Console: {ours.name} {ours.scale}", at_large, "ms", baseline.scale, at_small, TARGET)
 
 

@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Iterator
-from statistics import median
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +11,7 @@ from deltalake import write_deltalake
 from pyiceberg.catalog.memory import InMemoryCatalog
 
 from benches.figures import Figure, Target, check
-from benches.lab import Lab, timed
+from benches.lab import Lab, medians_in_turns, timed
 from harness.delta_readers import Endpoint
 
 COLUMNS = ["a", "b", "c", "d"]
@@ -40,8 +40,8 @@ def _compare(lab: Lab, rows: pa.Table, files: int, *tables: tuple[Endpoint, str]
         check(list(found[0]) == sums, f"{path} gave the sums {found}, not {sums}")
         return milliseconds
 
-    turns = [[read(*table) for table in tables] for _ in range(lab.size.repeats)]
-    return [median(times) for times in zip(*turns, strict=True)]
+    # A scan is short, and its time varies much.
+    return medians_in_turns(2 * lab.size.repeats - 1, *(partial(read, *table) for table in tables))
 
 
 def scan(lab: Lab) -> Iterator[Figure]:

@@ -166,6 +166,12 @@ def median_of(count: int, measure: Callable[[], float]) -> float:
     return statistics.median(measure() for _ in range(count))
 
 
+def medians_in_turns(count: int, *measures: Callable[[], float]) -> list[float]:
+    """The median of each. They take turns, so that a change in the machine's speed affects them alike."""
+    turns = [[measure() for measure in measures] for _ in range(count)]
+    return [statistics.median(results) for results in zip(*turns, strict=True)]
+
+
 def megabytes(pid: int, *, peak: bool) -> float:
     """Resident memory."""
     kibibytes = re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())

@@ -2,21 +2,24 @@
 
 import json
 import math
+import os
 import re
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from urllib.parse import urlencode
 
 import psycopg
 
 from benches import managed, wrk
 from benches.figures import Figure, Target, check
-from benches.lab import Client, Lab, signed_in
+from benches.lab import Client, Lab, medians_in_turns, signed_in
 from benches.sizes import CLIENTS
 from harness import paths
+from harness.process import unique_name
 from harness.sandur import Sandur
 
 PAGE = 100
@@ -44,35 +47,48 @@ SELECT name, metadata_location FROM entries WHERE namespace_id = (SELECT namespa
 """
 
 
-def pgbench_rate(lab: Lab) -> float:
+def _pgbench(lab: Lab) -> Callable[[], float]:
+    """Fills a database, and returns what measures the rate of selects from it."""
     pgbench, url = paths.cache() / "postgres/pgbench", lab.postgres.new_database()
     subprocess.run([pgbench, "--initialize", "--quiet", url], check=True, capture_output=True)
     options = ["-S", "-M", "prepared", f"--client={CLIENTS}", "--jobs=2", f"--time={math.ceil(lab.size.seconds)}"]
-    output = subprocess.run([pgbench, *options, url], check=True, capture_output=True, text=True).stdout
-    return float(re.findall(r"tps = ([\d.]+)", output)[0])
+
+    def rate() -> float:
+        output = subprocess.run([pgbench, *options, url], check=True, capture_output=True, text=True).stdout
+        return float(re.findall(r"tps = ([\d.]+)", output)[0])
+
+    return rate
 
 
 def load(lab: Lab) -> Iterator[Figure]:
-    server = lab.server()
-    route = managed.register(server, 100)
-    body, _ = managed.checked_load(server, route, 100)
-    lab.warm_up(server, route)
-    ours = wrk.read(lab, server.url + route, signed_in(server), len(body))
-    baseline = ("pgbench -S -M prepared", pgbench_rate(lab), Target(0.3, is_minimum=True))
-    yield Figure("Loads at 100 snapshots", ours.rate, "/s", *baseline, f"{len(body) / 1e3:.0f} kB each")
-    yield Figure("p99 of loads at 100 snapshots", ours.p99, "ms", "their median", ours.median, Target(5))
+    server, pgbench_rate = lab.server(), _pgbench(lab)
+    few = [managed.register(server, 100) for _ in range(CLIENTS)]
+    lengths = [len(managed.checked_load(server, route, 100)[0]) for route in few]
+    many, shortest = _ordinary_tables(lab, server, lab.size.many_tables // 10)
+    lab.warm_up(server, few[0])
+    os.sync()
+    misses, headers = _cache_misses(server), signed_in(server)
+    of_one: list[wrk.Totals] = []
 
-    routes = [managed.register(server, 100) for _ in range(CLIENTS)]
-    shortest = min(len(managed.checked_load(server, each, 100)[0]) for each in routes)
-    few = wrk.read_any(lab, server.url, routes, signed_in(server), shortest)
-    yield Figure(f"Loads over {CLIENTS} such tables", few.rate, "/s", *baseline)
+    def rate_of_one() -> float:
+        of_one.append(wrk.read(lab, server.url + few[0], headers, lengths[0]))
+        return of_one[-1].rate
 
-    routes, shortest = _ordinary_tables(lab, server, lab.size.many_tables // 10)
-    misses = _cache_misses(server)
-    many = wrk.read_any(lab, server.url, routes, signed_in(server), shortest)
-    remark = f"{shortest / 1e3:.0f} kB each, {(_cache_misses(server) - misses) / many.answers:.0%} from storage"
+    one_rate, few_rate, pgbench, many_rate = medians_in_turns(
+        lab.size.repeats,
+        rate_of_one,
+        lambda: wrk.read_any(lab, server.url, few, headers, min(lengths)).rate,
+        pgbench_rate,
+        lambda: wrk.read_any(lab, server.url, many, headers, shortest).rate,
+    )
+    baseline = ("pgbench -S -M prepared", pgbench, Target(0.3, is_minimum=True))
+    yield Figure("Loads at 100 snapshots", one_rate, "/s", *baseline, f"{lengths[0] / 1e3:.0f} kB each")
+    p99, median = statistics.median(run.p99 for run in of_one), statistics.median(run.median for run in of_one)
+    yield Figure("p99 of loads at 100 snapshots", p99, "ms", "their median", median, Target(5))
+    yield Figure(f"Loads over {CLIENTS} such tables", few_rate, "/s", *baseline)
+    remark = f"{shortest / 1e3:.0f} kB each, {_cache_misses(server) - misses:,} in all from storage"
     yield Figure(
-        f"Loads over {len(routes):,} tables of {ORDINARY_SNAPSHOTS} snapshots", many.rate, "/s", *baseline, remark
+        f"Loads over {len(many):,} tables of {ORDINARY_SNAPSHOTS} snapshots", many_rate, "/s", *baseline, remark
     )
 
 
@@ -129,8 +145,11 @@ def load_large(lab: Lab) -> Iterator[Figure]:
 def many_tables(lab: Lab) -> Iterator[Figure]:
     few, many = counts = lab.size.few_tables, lab.size.many_tables
     catalogs = [(*with_tables(lab, count), count) for count in counts]
-    listing = [_list_middle_page(lab, *catalog) for catalog in catalogs]
-    creating = _create_in_turns(lab, [(lab.client(server), route) for server, route, _ in catalogs])
+    listing = medians_in_turns(lab.size.repeats, *(_middle_page(lab, *catalog) for catalog in catalogs))
+    # One client and a fixed number, so that the count of tables stays near what is stated.
+    creating = medians_in_turns(
+        lab.size.samples, *(partial(_create, lab.client(server), route) for server, route, _ in catalogs)
+    )
     for server, route, count in catalogs:
         check(len(server.call("GET", route)["identifiers"]) == count + lab.size.samples, "Created tables are missing")
     for work, (among_few, among_many) in (("List a page of 100", listing), ("Create a table", creating)):
@@ -156,20 +175,16 @@ def _copy_seed(lab: Lab, server: Sandur, count: int) -> dict[str, str]:
         return dict(database.execute(FILES_BESIDE_SEED).fetchall())
 
 
-def _list_middle_page(lab: Lab, server: Sandur, route: str, count: int) -> float:
+def _middle_page(lab: Lab, server: Sandur, route: str, count: int) -> Callable[[], float]:
+    """Returns what measures the time to list it."""
     token, step = "", min(count // 2, 10_000)
     for _ in range(count // 2 // step):
         token = server.call("GET", route, params={"pageToken": token, "pageSize": step})["next-page-token"]
     page = f"{route}?{urlencode({'pageToken': token, 'pageSize': PAGE})}"
     _, body = lab.client(server).time("GET", page)
     check(len(json.loads(body)["identifiers"]) == PAGE, "The page isn't full")
-    return wrk.read(lab, server.url + page, signed_in(server), len(body)).median
+    return lambda: wrk.read(lab, server.url + page, signed_in(server), len(body)).median
 
 
-def _create_in_turns(lab: Lab, catalogs: list[tuple[Client, str]]) -> list[float]:
-    """One client and a fixed number, so that the count of tables stays near what is stated."""
-    turns = [
-        [client.time("POST", route, {"name": f"new{n}", "schema": managed.SCHEMA})[0] for client, route in catalogs]
-        for n in range(lab.size.samples)
-    ]
-    return [statistics.median(times) for times in zip(*turns, strict=True)]
+def _create(client: Client, route: str) -> float:
+    return client.time("POST", route, {"name": unique_name("new"), "schema": managed.SCHEMA})[0]

@@ -46,6 +46,8 @@ class Sample:
 
     memory: float
     database: float
+    """Without the audit log, whose records are kept for longer than the run."""
+    audit: float
     generated: float
 
 
@@ -127,7 +129,9 @@ class Soak:
     def sample(self, _: int) -> None:
         memory = megabytes(self.server.process.pid, peak=False)
         generated = _folder_bytes(self.server.data_dir / "warehouse/_translations")
-        self.samples.append(Sample(memory, _live_bytes(self.database) / 1e6, generated / 1e6))
+        tables = _live_bytes(self.database)
+        audit = tables.pop("audit_records")
+        self.samples.append(Sample(memory, sum(tables.values()) / 1e6, audit / 1e6, generated / 1e6))
 
     def watch(self, _: int) -> None:
         check(self.server.process.running, f"The server has ended: {self.server.log[-2000:]}")
@@ -195,11 +199,11 @@ def _check_once(reader: str, found: list[int], acknowledged: list[int]) -> None:
     check(not missing and not extra, f"{reader}: {missing.total()} rows are missing, and {extra.total()} are extra")
 
 
-def _live_bytes(database: psycopg.Connection[Any]) -> int:
-    """Of the rows. The files' size would depend on when Postgres last vacuumed."""
+def _live_bytes(database: psycopg.Connection[Any]) -> dict[str, int]:
+    """Of each table's rows. The files' size would depend on when Postgres last vacuumed."""
     tables = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()").fetchall()
     size = sql.SQL("SELECT coalesce(sum(octet_length(t::text)), 0) FROM {} AS t")
-    return sum(database.execute(size.format(sql.Identifier(table))).fetchall()[0][0] for (table,) in tables)
+    return {table: database.execute(size.format(sql.Identifier(table))).fetchall()[0][0] for (table,) in tables}
 
 
 def _folder_bytes(folder: Path) -> int:
@@ -224,7 +228,12 @@ def mixed_work(lab: Lab) -> Iterator[Figure]:
     remark = f"{rows:,} rows and {soak.commits:,} commits"
     yield Figure(f"Peak memory in {soak.seconds:g} s of mixed work", soak.peak, "MB", "idle", idle, cap, remark)
     third = max(1, len(soak.samples) // 3)
-    for work, field in ("Memory", "memory"), ("The database", "database"), ("Generated files", "generated"):
+    for work, field, target in (
+        ("Memory", "memory", LEVEL),
+        ("The database without its audit log", "database", LEVEL),
+        ("The audit log", "audit", None),
+        ("Generated files", "generated", LEVEL),
+    ):
         sizes = [getattr(sample, field) for sample in soak.samples]
         last, middle = mean(sizes[-third:]), mean(sizes[-2 * third : -third])
-        yield Figure(f"{work} in the last third", last, "MB", "in the middle third", middle, LEVEL)
+        yield Figure(f"{work} in the last third", last, "MB", "in the middle third", middle, target)
