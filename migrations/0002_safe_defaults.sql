@@ -245,5 +245,7 @@ CREATE INDEX console_sessions_by_caller ON console_sessions (caller, expires_at)
 
 -- So that listing a namespace's views doesn't pass over all its tables.
 CREATE INDEX entries_views ON entries (namespace_id, name) WHERE state = 'live' AND kind = 'view';
+-- Holds all that a listing of tables reads, whose rows lie scattered in a large catalog.
+CREATE INDEX entries_tables ON entries (namespace_id, name, id) WHERE state = 'live' AND kind <> 'view';
 
 CREATE INDEX conversion_runs_by_entry ON conversion_runs (entry_id);
