@@ -51,6 +51,14 @@ pub fn spawned<T: Send + 'static>(
     }
 }
 
+/// Keeps `work` a part of the current job or conversion, when a library is to run it in a task of its own.
+pub fn in_activity<T: Send + 'static>(work: BoxedFuture<T>) -> BoxedFuture<T> {
+    match Activity::current() {
+        Some(activity) => Box::pin(activity.watch(work)),
+        None => work,
+    }
+}
+
 /// For work that may open a connection which requests will share. A socket belongs to the runtime that opened it,
 /// and a new thread has the priority of the one that started it.
 pub async fn in_foreground<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
@@ -115,11 +123,7 @@ fn with_outcome<T: Send + 'static>(work: BoxedFuture<T>) -> (BoxedFuture<()>, on
 }
 
 fn spawn_in_activity(work: BoxedFuture<()>) -> AbortOnDropHandle<()> {
-    let work = in_current(work);
-    AbortOnDropHandle::new(match Activity::current() {
-        Some(activity) => tokio::spawn(activity.watch(work)),
-        None => tokio::spawn(work),
-    })
+    AbortOnDropHandle::new(tokio::spawn(in_activity(Box::pin(in_current(work)))))
 }
 
 fn spawn_in_foreground(work: BoxedFuture<()>) -> AbortOnDropHandle<()> {

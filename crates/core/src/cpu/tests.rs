@@ -50,6 +50,17 @@ fn work_moves_to_the_background_with_all_its_parts_once_it_is_long() {
     });
 }
 
+#[test]
+fn a_librarys_task_that_is_kept_in_the_activity_moves_with_it() {
+    in_server(async {
+        let (sender, handed_over) = oneshot::channel();
+        let work = async { sender.send(in_activity(Box::pin(async { is_background() }))).is_ok() };
+        assert!(long_activity().watch(work).await);
+        assert!(tokio::spawn(handed_over.await.unwrap()).await.unwrap());
+        assert!(!tokio::spawn(in_activity(Box::pin(async { is_background() }))).await.unwrap());
+    });
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn only_background_threads_have_a_lower_priority() {

@@ -9,6 +9,7 @@ use object_store::path::Path;
 use object_store::{
     Attributes, MultipartUpload, ObjectStore, PutPayload, PutResult, UploadPart, WriteMultipart,
 };
+use sandur_core::cpu;
 use sandur_core::error::Result;
 
 use crate::error::write_failed;
@@ -151,7 +152,8 @@ fn ended() -> object_store::Error {
 impl MultipartUpload for AbortOnDrop {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         match &mut self.0 {
-            Some(upload) => upload.put_part(data),
+            // Signing a part takes milliseconds, which count against a job's share of the cores.
+            Some(upload) => cpu::in_activity(upload.put_part(data)),
             None => Box::pin(async { Err(ended()) }),
         }
     }
