@@ -26,9 +26,11 @@ VALUES = {
     ("audit_records", "kind"): ["change", "sign-in", "data-access", "read"],
 }
 FILES = [
+    ".sandur-directory",
     "_translations/*.dropped",
     "_translations/*.restored",
     "_translations/**/*.patch",
+    "_translations/**/*.puffin",
     "_sandur/*/*",
     "from-iceberg/*",
     "metadata/adopted/*",
@@ -41,8 +43,10 @@ MARKERS = [
     "sandur.actor",
     "sandur.adopted-at-ms",
     "sandur.delta-partition-ids",
+    "sandur.empty-old-metadata",
     "sandur.merged-from",
     "sandur.mirror-notice",
+    "sandur.retention-seconds",
     "sandur.rollback-id",
     "sandur.rolled-back-from",
     "sandur.rows.last-keys",

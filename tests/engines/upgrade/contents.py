@@ -16,7 +16,7 @@ from deltalake import write_deltalake
 from harness.clients import DuckDb
 from harness.process import wait_until
 from harness.sandur import WAREHOUSE, table_path
-from upgrade import formats, mirrors, monitoring, peers, sign_ins, sources, upkeep
+from upgrade import formats, mirrors, monitoring, peers, posts, sign_ins, sources, upkeep
 from upgrade.recorder import (
     ADMIN,
     CENTURY,
@@ -80,12 +80,15 @@ class Contents(Recorder):
         self.imports()
         self.finished_jobs()
         formats.store_repaired_copies(self)
+        formats.store_vectors_of_version_3(self)
         formats.store_patch_of_a_landed_file(self)
         formats.store_commits_of_an_iceberg_engine(self)
         formats.store_followed_folder(self)
         formats.store_served_versions(self)
         mirrors.store_adopted_table(self)
         mirrors.store_failed_and_stopped_mirrors(self)
+        posts.store_folder_table(self)
+        posts.store_empty_directory(self)
         upkeep.store_files_that_vacuum_must_keep(self)
         upkeep.store_rollbacks(self)
         upkeep.store_races_and_protection(self)

@@ -1,7 +1,7 @@
 """Runs every check on a stored catalog, whichever release made it and however it got here."""
 
 from harness.sandur import Sandur
-from upgrade import formats, mirrors, monitoring, sign_ins, upkeep
+from upgrade import formats, mirrors, monitoring, posts, sign_ins, upkeep
 from upgrade.checks import Checks
 from upgrade.site import PAUSED, Site
 
@@ -32,12 +32,14 @@ def check_everything(site: Site) -> Sandur:
     if is_later:
         upkeep.check_vacuum_has_kept_them(checks)
         formats.check_repaired_copies_are_reused(checks)
+        formats.check_vectors_of_version_3_are_kept(checks)
         formats.check_patch_is_served(checks)
         formats.check_an_iceberg_engine_writes_on(checks)
         formats.check_served_versions_are_not_reused(checks)
         mirrors.check_adopted_table_goes_on(checks)
         mirrors.check_failed_and_stopped_mirrors_start_again(checks)
         mirrors.check_mirror_has_ended(checks)
+        posts.check_folder_table_goes_on(checks)
         monitoring.check_waiting_events_are_delivered(checks)
         monitoring.check_deleted_commit_is_found(checks)
         sign_ins.check_own_key_ends_with_its_token(checks)

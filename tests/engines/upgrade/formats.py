@@ -67,6 +67,21 @@ def check_repaired_copies_are_reused(checks: Checks) -> None:
     assert _ids_and_years(table.scan().to_arrow()) == stored["rows-of-first-file"]
 
 
+def store_vectors_of_version_3(recorder: Recorder) -> None:
+    name, location = "linked.vectors", f"s3://{BUCKET}/vectors"
+    sources.commit_first_of_many(recorder.site.minio, "vectors", files=1)
+    recorder.link(name, location, format_version=3, extra_roots=[sources.MANY_FOLDER.as_uri()])
+    recorder.facts["rows"][name] = [{"id": 2, "n": 0}]
+    recorder.facts["vectors"] = recorder.server.load(name)["metadata"]
+
+
+def check_vectors_of_version_3_are_kept(checks: Checks) -> None:
+    name = "linked.vectors"
+    sources.commit_to_delta(checks.site.minio, "vectors", 1, [{"add": sources.add_of_many(1)}])
+    checks.assert_one_more_snapshot(name, checks.facts["vectors"])
+    checks.rows_are({name: [*checks.facts["rows"][name], {"id": 1, "n": 1}, {"id": 2, "n": 1}]})
+
+
 def store_patch_of_a_landed_file(recorder: Recorder) -> None:
     name, file = "sales.landed", LAKE / "landing/rows.parquet"
     rows = pa.Table.from_pylist(ROWS, pa.schema({"id": pa.int32(), "name": pa.string()}))

@@ -12,14 +12,15 @@ from harness.delta_readers import mirror_route
 from harness.sandur import table_path
 from upgrade import sources
 from upgrade.checks import Checks, assert_rows, local
-from upgrade.recorder import COLUMNS, HOUR, ROWS, V1, Recorder, admin_path
+from upgrade.recorder import COLUMNS, DAY, HOUR, ROWS, V1, Recorder, admin_path
 from upgrade.site import BUCKET, LAKE
 
 PARTITIONED: list[dict[str, Any]] = [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}]
 
 
 def store_adopted_table(recorder: Recorder) -> None:
-    write_deltalake(LAKE / "adopted", pa.Table.from_pylist(PARTITIONED), partition_by=["name"])
+    rows, retention = pa.Table.from_pylist(PARTITIONED), {"delta.deletedFileRetentionDuration": "interval 9 days"}
+    write_deltalake(LAKE / "adopted", rows, partition_by=["name"], configuration=retention)
     recorder.server.link("linked.adopted", LAKE / "adopted")
     recorder.job(f"{admin_path('linked.adopted')}/adopt", {"poll-seconds": HOUR})
     recorder.facts["rows"]["linked.adopted"] = PARTITIONED
@@ -43,6 +44,8 @@ def check_adopted_table_goes_on(checks: Checks) -> None:
     assert_rows(read_delta(folder, 0), rows, f"{name} before its adoption")
     with pytest.raises(DeltaError, match="sandurReadOnly"):
         write_deltalake(folder, pa.Table.from_pylist([new]), mode="append")
+    vacuum = checks.server.call("POST", f"{admin_path(name)}/vacuum?wait=true", {"dry-run": True})
+    assert vacuum["result"]["retention-seconds"] == 9 * DAY
 
 
 def store_failed_and_stopped_mirrors(recorder: Recorder) -> None:

@@ -18,6 +18,7 @@ from upgrade.site import BUCKET, LAKE
 # More than a conversion indexes in its state file.
 MANY_FILES = 1030
 MANY_FOLDER = LAKE / "many"
+VECTOR = MANY_FOLDER / "vector.bin"
 
 
 def write_iceberg(folder: Path, rows: list[dict[str, Any]]) -> None:
@@ -56,20 +57,27 @@ def write_many(minio: Minio) -> None:
     pq.write_table(pa.table({"id": [1, 2]}), file_of_many(0))
     for n in range(1, MANY_FILES):
         os.link(file_of_many(0), file_of_many(n))
-    common = {"size": file_of_many(0).stat().st_size, "modificationTime": 1, "dataChange": True}
-    adds: list[dict[str, Any]] = [
-        {"path": file_of_many(n).as_uri(), "partitionValues": {"n": str(n)}, "stats": '{"numRecords": 2}', **common}
-        for n in range(MANY_FILES)
-    ]
-    bitmap, vector = struct.pack("<I", 1681511377) + BitMap64([0]).serialize(), MANY_FOLDER / "vector.bin"
-    vector.write_bytes(struct.pack(">BI", 1, len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
+    bitmap = struct.pack("<I", 1681511377) + BitMap64([0]).serialize()
+    VECTOR.write_bytes(struct.pack(">BI", 1, len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
+    commit_first_of_many(minio, "many", MANY_FILES)
+
+
+def add_of_many(n: int) -> dict[str, Any]:
+    add = {"path": file_of_many(n).as_uri(), "partitionValues": {"n": str(n)}, "stats": '{"numRecords": 2}'}
+    return {**add, "size": file_of_many(n).stat().st_size, "modificationTime": 1, "dataChange": True}
+
+
+def commit_first_of_many(minio: Minio, table: str, files: int) -> None:
+    """Makes a Delta table of the first files that `write_many` wrote."""
+    adds = [add_of_many(n) for n in range(files)]
+    [size] = struct.unpack_from(">I", VECTOR.read_bytes(), 1)
     adds[0]["deletionVector"] = {
         "storageType": "p",
-        "pathOrInlineDv": vector.as_uri(),
+        "pathOrInlineDv": VECTOR.as_uri(),
         "offset": 1,
-        "sizeInBytes": len(bitmap),
+        "sizeInBytes": size,
         "cardinality": 1,
     }
     protocol = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
     head = delta_head("id", "n", protocol=protocol, partition_by=["n"])
-    commit_to_delta(minio, "many", 0, head + [{"add": add} for add in adds])
+    commit_to_delta(minio, table, 0, head + [{"add": add} for add in adds])
