@@ -34,9 +34,10 @@ async fn a_tables_state_is_live_while_its_conversion_runs() {
         assert_holds(&running.text(), &["Converting<", "<progress"]);
     }
     server.create_table("u").await;
-    let listing = server.get(&format!("{W}/namespaces/ns")).await.ok();
-    assert_eq!(listing["items"][0]["conversion"], "running");
-    assert_ne!(listing["items"][1]["conversion"], "running");
+    let listed = async || server.get(&format!("{W}/namespaces/ns")).await.ok()["items"].take();
+    // A run is stored with its first heartbeat.
+    eventually("the listing shows the run", async || listed().await[0]["conversion"] == "running").await;
+    assert_ne!(listed().await[1]["conversion"], "running");
 
     store.hold.send_replace(None);
     eventually("the page is final", async || script.clone().get(TABLE).await.header("x-fragment") == "final")
