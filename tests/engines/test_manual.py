@@ -101,6 +101,7 @@ def old_catalog(terminal, start_sandur, minio):
     catalog, rows = pyiceberg_catalog(old, minio.iceberg_keys), pa.table({"order_id": [1, 2, 3]})
     catalog.create_namespace("sales")
     catalog.create_table("sales.orders", rows.schema).append(rows)
+    catalog.create_table("sales.returns", rows.schema).append(rows[:1])
     terminal.add_stand_ins({"https://catalog.example.com": old.url, "MY_ID": "admin", "MY_SECRET": ADMIN_SECRET})
 
 
