@@ -202,6 +202,44 @@ def test_a_catalogs_tables_are_picked_reviewed_imported_and_kept_current(open_co
     assert rows_of(new, "sales.orders").num_rows == 3000
 
 
+def test_one_table_is_linked_and_another_registered_where_they_lie(open_console, start_sandur):
+    theirs, ours = start_sandur(), start_sandur("--allow-outbound=127.0.0.1")
+    old, new = pyiceberg_catalog(theirs), pyiceberg_catalog(ours)
+    old.create_namespace("web")
+    for name in ("linked", "registered"):
+        old.create_table(f"web.{name}", VISITS.schema).append(VISITS)
+    connection = ours.connect(theirs.data_dir / "warehouse", read_only=False)
+    sign_in = {"type": "oauth2", "client-id": "admin", "client-secret": ADMIN_SECRET}
+    source = {"name": "old", "connection": connection, "catalog": {"url": theirs.url, "sign-in": sign_in}}
+    ours.call("POST", f"{WAREHOUSE}/imports", source)
+    console = open_console(ours, ours.credential)
+
+    def review(name, mode):
+        console.open(f"{IMPORTS}/old/pick")
+        console.link("web").click()
+        box(console, name).check()
+        console.main.locator(f"[name=mode][value={mode}]").check()
+        console.button("Review").click()
+        expect_step(console, "Review")
+
+    review("linked", "link")
+    console.button("Import").click()
+    expect_status(console, "Succeeded")
+    review("registered", "register")
+    console.button("Import").click()
+    expect(console.main.locator("input:invalid")).to_have_count(1)
+    assert not new.table_exists("web.registered")
+    box(console, "I have stopped every writer and clean-up job in the old catalog").check()
+    console.button("Import").click()
+    expect_status(console, "Succeeded")
+
+    old.load_table("web.linked").append(VISITS)
+    new.load_table("web.registered").append(VISITS)
+    for name in ("web.linked", "web.registered"):
+        assert new.load_table(name).location() == old.load_table(name).location()
+        assert_same_rows(rows_of(new, name), pa.concat_tables([VISITS] * 2))
+
+
 def test_folders_are_picked_and_a_cancelled_import_keeps_its_picks(open_console, start_sandur, tmp_path):
     lake = tmp_path / "lake"
     write_deltalake(lake / "shop/orders", ORDERS)
