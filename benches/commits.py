@@ -16,7 +16,10 @@ from harness.process import unique_name
 FLOODS = 4
 DEFAULT_MAX_REQUESTS = 1024
 MOST_OF_THE_STORE = Target(0.7, is_minimum=True)
-SET_OWN_PROPERTY = {"requirements": [], "updates": [{"action": "set-properties", "updates": {"c<client>": "<n>"}}]}
+
+
+def _set_property(key: str, value: str) -> dict[str, object]:
+    return {"requirements": [], "updates": [{"action": "set-properties", "updates": {key: value}}]}
 
 
 def _beside_puts(lab: Lab, table: str, put_clients: int) -> tuple[float, float, str]:
@@ -28,8 +31,7 @@ def _beside_puts(lab: Lab, table: str, put_clients: int) -> tuple[float, float, 
         server.call("POST", tables, {"name": name, "schema": managed.SCHEMA})
         # The file grows until its log is full, and the baseline must put one of the same size.
         for n in range(lab.size.samples):
-            update = {"action": "set-properties", "updates": {"earlier": str(n)}}
-            server.call("POST", f"{tables}/{name}", {"requirements": [], "updates": [update]})
+            server.call("POST", f"{tables}/{name}", _set_property("earlier", str(n)))
     lab.warm_up(server, f"{tables}/{names[0]}")
     headers = {**signed_in(server), "Content-Type": "application/json"}
     file = b""
@@ -38,8 +40,7 @@ def _beside_puts(lab: Lab, table: str, put_clients: int) -> tuple[float, float, 
         nonlocal file
         # Each run counts from the start, so it has a property of its own.
         key = unique_name("c")
-        update = {"action": "set-properties", "updates": {f"{key}-<client>": "<n>"}}
-        body = json.dumps({"requirements": [], "updates": [update]}).encode()
+        body = json.dumps(_set_property(f"{key}-<client>", "<n>")).encode()
         totals = wrk.write(lab, server.url, headers, CLIENTS, "POST", f"{tables}/{table}", body)
         check(not totals.refused, f"{totals.refused} of {totals.answers} commits were refused")
         for client, (name, accepted) in enumerate(zip(names, totals.accepted, strict=True)):
@@ -76,7 +77,7 @@ def beyond_capacity(lab: Lab) -> Iterator[Figure]:
     for client in range(CLIENTS):
         server.call("POST", tables, {"name": f"t{client}", "schema": managed.SCHEMA})
     lab.warm_up(server, f"{tables}/t0")
-    body, peaks, rounds = json.dumps(SET_OWN_PROPERTY).encode(), [], []
+    body, peaks, rounds = json.dumps(_set_property("c<client>", "<n>")).encode(), [], []
     for _ in range(FLOODS):
         rounds.append(wrk.write(lab, server.url, signed_in(server), CLIENTS, "POST", f"{tables}/t<client>", body, each))
         peaks.append(megabytes(server.process.pid, peak=True))
